@@ -1,0 +1,67 @@
+// Appends nodes to a graph. It verifies each one, reuses identical ones and composes views.
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace ferrule {
+
+class GraphBuilder {
+ public:
+  explicit GraphBuilder(Graph& graph) : graph_(graph) {}
+
+  Graph& graph() { return graph_; }
+  /// The user's line that new nodes are attributed to.
+  void setSource(std::string source) { source_ = std::move(source); }
+
+  /// The general form, which the rest call.
+  Value add(Primitive primitive, std::vector<Value> operands, TensorType type);
+
+  Value input(int position);
+  /// `value` is converted to `dtype`.
+  Value constant(Scalar value, DType dtype, const Shape& sizes);
+  Value undefined(DType dtype, const Shape& sizes);
+  /// `value` is written in `axisVariables(sizes)` and symbols.
+  Value index(const Expr& value, const Shape& sizes);
+
+  /// Any operation but Cast. Nothing is broadcast or promoted.
+  Value map(ScalarOp op, std::vector<Value> operands);
+  Value cast(Value value, DType dtype);
+  Value check(Value value, Value condition, std::string message);
+
+  /// `index` has one expression per axis of `source`, written in `axisVariables(sizes)`.
+  Value view(Value source, const Shape& sizes, std::vector<Expr> index);
+  Value reshape(Value source, const Shape& sizes);
+  /// Axis `i` of the result is axis `order[i]` of the source.
+  Value permute(Value source, const std::vector<int>& order);
+  /// Aligns the last axes and repeats those of size 1.
+  Value broadcast(Value source, const Shape& sizes);
+  Value slice(Value source, int axis, const Expr& start, const Expr& length, const Expr& step = 1);
+
+  Value gather(Value source, const std::vector<Value>& indices);
+  Value scatter(Value base, Value updates, const std::vector<Value>& indices, prim::Scatter how);
+  /// The base with `base[index...] = updates`, where `index` is written in the updates' axis
+  /// variables, stays in range and repeats no position.
+  Value insert(Value base, Value updates, const std::vector<Expr>& index);
+  Value concatenate(const std::vector<Value>& parts, int axis);
+
+  /// Folds the given axes away; the others keep their order.
+  Value reduce(ScalarOp op, Value source, const std::vector<int>& axes);
+  Value scan(ScalarOp op, Value source, int axis);
+  Value copy(Value source);
+  Value matmul(Value a, Value b);
+
+ private:
+  /// An existing or simpler value that equals the node, or null.
+  Value simplify(const Primitive& primitive, const std::vector<Value>& operands,
+                 const TensorType& type);
+
+  Graph& graph_;
+  std::string source_;
+  std::unordered_map<std::string, Value> known_;
+};
+
+}  // namespace ferrule

@@ -1,0 +1,190 @@
+// The graph IR: a functional program over a few tensor primitives.
+#pragma once
+
+#include <iosfwd>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/dtype.h"
+#include "graph/expr.h"
+#include "graph/scalar_op.h"
+
+namespace ferrule {
+
+/// How a tensor is stored, level by level. No levels means dense; the strides of a dense tensor
+/// are the scheduler's choice and no part of its type.
+struct Layout {
+  enum class Format : uint8_t { Dense, Compressed, Singleton };
+  struct Level {
+    Format format = Format::Dense;
+    int axis = 0;
+    int64_t block = 1;
+    bool operator==(const Level&) const = default;
+  };
+  std::vector<Level> levels;
+
+  bool isDense() const { return levels.empty(); }
+  bool operator==(const Layout&) const = default;
+};
+
+struct TensorType {
+  DType dtype = DType::F32;
+  Shape sizes;
+  Layout layout = {};
+
+  bool operator==(const TensorType&) const = default;
+};
+
+/// The primitives. In the expressions of a node, variable `i` is the index along its axis `i`.
+namespace prim {
+
+/// `Graph::inputs[position]`.
+struct Input {
+  int position;
+};
+/// The same value everywhere.
+struct Constant {
+  Scalar value;
+};
+/// Elements that are never read.
+struct Undefined {};
+/// An I64 function of the position.
+struct Index {
+  Expr value;
+};
+/// Element by element, over operands of the result's sizes.
+struct Map {
+  ScalarOp op;
+};
+/// (value, Bool condition): the value. The call fails if an element whose condition is false is used.
+struct Check {
+  std::string message;
+};
+/// (source): `source[index...]`, always in range. Reshapes, permutes, slices, broadcasts, windows.
+struct View {
+  std::vector<Expr> index;
+};
+/// (source, one I64 tensor of the result's sizes per source axis). Indices are clamped into range.
+struct Gather {};
+/// (base, updates, one I64 tensor of the updates' sizes per base axis): the base with each update
+/// written, or combined, at its clamped index, in row-major order.
+struct Scatter {
+  std::optional<ScalarOp> combine;
+  bool unique;  ///< no two updates share an index
+};
+/// (source): folds the last `axes` axes away with Add, Mul, Min or Max.
+struct Reduce {
+  ScalarOp op;
+  int axes;
+};
+/// (source): the inclusive running Add, Mul, Min or Max along the last axis.
+struct Scan {
+  ScalarOp op;
+};
+/// (source): the same elements, stored row-major in memory of their own. Only passes create it.
+struct Copy {};
+/// (a [batch..., M, K], b [batch..., K, N]), F32 or F64.
+/// Once `packed`, b is [panels, K, lanes] and is shared by the whole batch.
+struct Matmul {
+  bool packed = false;
+};
+/// (input [N, spatial..., groups * C], weight [groups, taps..., C, O]) gives
+/// [N, spatial..., groups * O], in F32 or F64. Positions outside the input are zero.
+/// Once `packed`, the weight is [groups, panels, taps * C, lanes].
+struct Convolution {
+  std::vector<int64_t> taps;
+  std::vector<int64_t> stride;
+  std::vector<int64_t> padding;  ///< before each spatial axis; the result's sizes imply the rest
+  std::vector<int64_t> dilation;
+  bool packed = false;
+};
+/// (q [batch..., L, E], k [batch..., S, E], v [batch..., S, V], optional mask [batch..., L, S]) gives
+/// `softmax(q k' * scale + mask) v`, in F32 or F64. A Bool mask is 0 where true and -inf where false.
+/// A row whose scores are all -inf gives zeros.
+struct Attention {
+  double scale;
+  bool causal;  ///< query i sees keys 0..i
+};
+
+}  // namespace prim
+
+using Primitive = std::variant<prim::Input, prim::Constant, prim::Undefined, prim::Index, prim::Map,
+                               prim::Check, prim::View, prim::Gather, prim::Scatter, prim::Reduce,
+                               prim::Scan, prim::Copy, prim::Matmul, prim::Convolution,
+                               prim::Attention>;
+
+struct Node;
+/// A node is its one result. The graph owns it.
+using Value = const Node*;
+
+struct Node {
+  int id = 0;  ///< position in `Graph::nodes`
+  Primitive primitive;
+  std::vector<Value> operands;
+  TensorType type;
+  std::string source;  ///< the user's line, such as "model.py:41"
+
+  template <typename P>
+  const P* as() const {
+    return std::get_if<P>(&primitive);
+  }
+  template <typename... P>
+  bool is() const {
+    return (std::holds_alternative<P>(primitive) || ...);
+  }
+  DType dtype() const { return type.dtype; }
+  const Shape& sizes() const { return type.sizes; }
+  const Expr& size(int axis) const { return type.sizes.at(axis < 0 ? axis + rank() : axis); }
+  int rank() const { return static_cast<int>(type.sizes.size()); }
+};
+
+/// What a graph takes and assumes. Passes leave it as it is.
+struct Signature {
+  struct Symbol {
+    std::string name;
+    Expr value;  ///< `Expr::symbol` with this symbol's position as id
+  };
+  struct Guard {
+    Expr condition;  ///< holds if at least 0
+    std::string text;
+  };
+  struct Input {
+    std::string name;
+    TensorType type;
+    Shape strides;
+    /// Bound by name before any call, so work that depends only on weights is done once.
+    bool weight = false;
+  };
+  std::vector<Symbol> symbols;
+  std::vector<Guard> guards;
+  std::vector<Input> inputs;
+};
+
+struct Graph : Signature {
+  /// A fresh tensor with these strides, which are dense in some order of the axes.
+  struct Output {
+    Value value;
+    Shape strides;
+  };
+  /// The contents of an input after the call.
+  struct Update {
+    int input;
+    Value value;
+  };
+  std::vector<std::unique_ptr<Node>> nodes;  ///< operands come before their users
+  std::vector<Output> outputs;
+  std::vector<Update> updates;
+};
+
+std::ostream& operator<<(std::ostream& out, const TensorType& type);
+std::ostream& operator<<(std::ostream& out, const Primitive& primitive);
+std::ostream& operator<<(std::ostream& out, const Graph& graph);
+
+/// Throws InternalError if the node's operands and type break its primitive's rules.
+void verify(const Node& node);
+void verify(const Graph& graph);
+
+}  // namespace ferrule

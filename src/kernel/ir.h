@@ -1,0 +1,82 @@
+// The kernel IR: functions in SSA form, with structured loops, explicit vectors and raw pointers.
+// Schedules write it; code generators read it.
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <string>
+#include <vector>
+
+#include "graph/dtype.h"
+#include "graph/scalar_op.h"
+
+namespace ferrule::kernel {
+
+struct Type {
+  DType dtype = DType::I64;
+  int lanes = 1;         ///< 1 is a scalar; any other count is a vector, of any width
+  bool pointer = false;  ///< an untyped scalar address
+
+  static Type address() { return {DType::I64, 1, true}; }
+  bool operator==(const Type&) const = default;
+};
+
+/// An SSA value of one function. A default-constructed one stands for "none".
+struct Reg {
+  int id = -1;
+  Type type;
+
+  explicit operator bool() const { return id >= 0; }
+};
+
+/// Each is documented at the `Builder` method that creates it.
+enum class Opcode : uint8_t {
+  Constant,
+  Apply,
+  Bitcast,
+  Splat,
+  Iota,
+  Extract,
+  Pack,
+  Shuffle,
+  Offset,
+  Load,
+  Store,
+  Prefetch,
+  Loop,
+  Branch,
+  Call,
+  CallPointer,
+};
+
+struct Instruction;
+
+struct Block {
+  std::vector<Reg> arguments;
+  std::vector<Instruction> instructions;
+  std::vector<Reg> yields;
+};
+
+struct Instruction {
+  Opcode opcode = Opcode::Constant;
+  std::vector<Reg> operands;
+  std::vector<Reg> results;
+  ScalarOp op = ScalarOp::Add;      ///< Apply
+  Scalar literal;                   ///< Constant
+  std::vector<int64_t> immediates;  ///< lanes, shuffle masks, element sizes, cache levels
+  std::string callee;               ///< Call
+  std::vector<Block> blocks;        ///< Loop, Branch
+};
+
+/// Returns nothing. Its parameters are the arguments of its body.
+struct Function {
+  std::string name;
+  Block body;
+};
+
+std::ostream& operator<<(std::ostream& out, const Type& type);
+/// The body without the function's name: equal text means equal code.
+std::ostream& operator<<(std::ostream& out, const Block& block);
+std::ostream& operator<<(std::ostream& out, const Function& function);
+
+}  // namespace ferrule::kernel
