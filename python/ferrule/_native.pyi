@@ -1,0 +1,145 @@
+"""The extension module: the runtime and, on demand, the compiler. It knows nothing of torch.
+
+`compile`, `Program.prepare` and the `run` methods release the GIL, and every object may be used by
+several threads at once. A failed allocation raises MemoryError. An exception from a callback
+passes through unchanged.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, final
+
+class Error(RuntimeError):
+    """The base of the errors below. Raised itself for a defect in Ferrule or its installation."""
+
+class InvalidInput(Error):
+    """Malformed graph text or options, or a tensor of the wrong type, device, dtype or rank."""
+
+class Unsupported(Error):
+    """The message has one line per cause: "operator<TAB>source<TAB>reason".
+
+    A refusal that belongs to no operator is a line without tabs.
+    """
+
+class BadProgram(Error):
+    """The bytes are damaged, of another version, or for an instruction set this CPU lacks."""
+
+class Mismatch(Error):
+    """The tensors break an assumption of this capture; another capture may fit. Nothing ran."""
+
+class SizeMismatch(Mismatch):
+    """A size differs or is out of its range, or a guard does not hold."""
+
+class StrideMismatch(Mismatch):
+    """Every size fits, but a stride does not."""
+
+class Overlap(Error):
+    """An input that the call writes shares memory with itself or another input. Nothing ran."""
+
+class KernelError(Error):
+    """A kernel reported a failure, such as an index out of range."""
+
+def instruction_sets() -> list[str]:
+    """Those of "avx512", "avx2" and "neon" that this CPU runs, best first. May be empty."""
+
+def compiler_id() -> str:
+    """Hexadecimal digits that identify the compiler's build. Does not load the compiler."""
+
+def operators() -> list[str]:
+    """The operator table's names, such as "aten.add.Tensor". Loads the compiler."""
+
+def compile(
+    graph: str,
+    isa: str,
+    *,
+    threads: int = 1,
+    dump_folder: str | None = None,
+    progress: Callable[[int, int], object] | None = None,
+) -> bytes:
+    """Compiles graph text to a checksummed program. Loads the compiler.
+
+    The result depends only on `graph`, `isa` and `compiler_id()`. `progress(done, total)` is
+    called on this thread; an exception from it, or Ctrl-C, stops the compile.
+    """
+
+@final
+class Host:
+    """How to reach a tensor library. One serves the whole process. For torch:
+
+    Host(
+        allocator=lambda name: partial(torch.empty_strided, dtype=DTYPES[name], device="cpu"),
+        export=lambda tensor: tensor.detach().resolve_conj().resolve_neg().__dlpack__(),
+        is_lazy=torch.Tensor.is_neg,
+        thread_library=".../torch/lib/libtorch_cpu.so",
+    )
+    """
+
+    def __new__(
+        cls,
+        *,
+        allocator: Callable[[str], Callable[[tuple[int, ...], tuple[int, ...]], Any]],
+        export: Callable[[Any], object],
+        is_lazy: Callable[[Any], bool] | None = None,
+        thread_library: str | None = None,
+    ) -> Host:
+        """
+        allocator: given a dtype's name in graph text ("f32"), returns a function from sizes and
+            strides to a new tensor. It is asked once per output, when a Program is made.
+        export: gives a tensor's DLPack capsule, versioned or not. Used only for a lazy tensor and
+            where the type's `__dlpack_c_exchange_api__` is absent or fails. That fast path
+            accepts tensors that require grad.
+        is_lazy: whether a tensor's memory differs from its values. Such a tensor is read through
+            `export`, and refused where the call writes to it.
+        thread_library: a library that is already loaded. If it exports `torch_parallel_for`, calls
+            run on that pool. Otherwise, and in a forked child, the runtime uses its own threads.
+        """
+
+    @property
+    def borrows_threads(self) -> bool:
+        """Whether calls run on the pool of `thread_library`."""
+
+@final
+class Store:
+    """What the programs of one model share: weights, their packed forms, and working memory.
+
+    Give all specialisations of a model one Store, and they hold one copy of each packed weight.
+    To change weights, make a new Store and new Programs.
+    """
+
+    def __new__(cls, host: Host) -> Store: ...
+    def bind(self, name: str, tensor: Any, /) -> None:
+        """Borrows the tensor's memory, uncopied, and keeps it alive. It must never change.
+
+        Binding a name twice raises InvalidInput.
+        """
+
+    def __contains__(self, name: str, /) -> bool: ...
+    @property
+    def prepared_bytes(self) -> int:
+        """The memory that the packed weights occupy."""
+
+@final
+class Program:
+    """A loaded program and the Store it draws on."""
+
+    def __new__(cls, data: bytes, store: Store) -> Program:
+        """Checks and maps the result of `compile`. Raises BadProgram."""
+
+    def prepare(self, threads: int, /) -> None:
+        """Packs the weights that the Store has not packed yet. The first run does so if need be.
+
+        Raises InvalidInput if a weight is not bound, or differs in dtype, sizes or strides from
+        its `weight` statement.
+        """
+
+    def run(self, inputs: Sequence[Any], threads: int, /) -> list[Any]:
+        """Takes a tensor for each `input` statement and returns one for each `output`.
+
+        An `update` writes to its input's memory; the caller bumps the tensor's version counter.
+        Raises InvalidInput, Mismatch, Overlap or KernelError; the first three name the argument.
+        """
+
+    def try_run(self, inputs: Sequence[Any], threads: int, /) -> list[Any] | None:
+        """Like `run`, but cheaply returns None where that raises Mismatch."""
+
+    def profile(self, inputs: Sequence[Any], threads: int, /) -> list[tuple[str, float]]:
+        """Runs once, like `run`, and returns the label and the seconds of each step."""
