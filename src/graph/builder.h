@@ -58,6 +58,9 @@ class GraphBuilder {
   /// An existing or simpler value that equals the node, or null.
   Value simplify(const Primitive& primitive, const std::vector<Value>& operands,
                  const TensorType& type);
+  Value simplifyView(Value source, const Shape& sizes, const std::vector<Expr>& index);
+  Value simplifyMap(ScalarOp op, const std::vector<Value>& operands, const TensorType& type);
+  Value simplifyIndexArithmetic(ScalarOp op, Value left, Value right);
 
   Graph& graph_;
   std::string source_;

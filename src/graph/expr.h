@@ -119,5 +119,7 @@ std::vector<Expr> axisVariables(const Shape& sizes, int first = 0);
 Expr dot(const std::vector<Expr>& index, const Shape& strides);
 /// The row-major index of position `flat`, which must be below `product(sizes)`.
 std::vector<Expr> unflatten(const Expr& flat, const Shape& sizes);
+/// Replaces each variable `i` by `index[i]`.
+std::vector<Expr> atIndex(const std::vector<Expr>& exprs, const std::vector<Expr>& index);
 
 }  // namespace ferrule

@@ -59,7 +59,8 @@ struct Index {
 struct Map {
   ScalarOp op;
 };
-/// (value, Bool condition): the value. The call fails if an element whose condition is false is used.
+/// (value, Bool condition): the value. The call fails if an element whose condition is false is
+/// used.
 struct Check {
   std::string message;
 };
@@ -101,9 +102,9 @@ struct Convolution {
   std::vector<int64_t> dilation;
   bool packed = false;
 };
-/// (q [batch..., L, E], k [batch..., S, E], v [batch..., S, V], optional mask [batch..., L, S]) gives
-/// `softmax(q k' * scale + mask) v`, in F32 or F64. A Bool mask is 0 where true and -inf where false.
-/// A row whose scores are all -inf gives zeros.
+/// (q [batch..., L, E], k [batch..., S, E], v [batch..., S, V], optional mask [batch..., L, S])
+/// gives `softmax(q k' * scale + mask) v`, in F32 or F64. A Bool mask is 0 where true and -inf
+/// where false. A row whose scores are all -inf gives zeros.
 struct Attention {
   double scale;
   bool causal;  ///< query i sees keys 0..i
@@ -111,10 +112,10 @@ struct Attention {
 
 }  // namespace prim
 
-using Primitive = std::variant<prim::Input, prim::Constant, prim::Undefined, prim::Index, prim::Map,
-                               prim::Check, prim::View, prim::Gather, prim::Scatter, prim::Reduce,
-                               prim::Scan, prim::Copy, prim::Matmul, prim::Convolution,
-                               prim::Attention>;
+using Primitive =
+    std::variant<prim::Input, prim::Constant, prim::Undefined, prim::Index, prim::Map, prim::Check,
+                 prim::View, prim::Gather, prim::Scatter, prim::Reduce, prim::Scan, prim::Copy,
+                 prim::Matmul, prim::Convolution, prim::Attention>;
 
 struct Node;
 /// A node is its one result. The graph owns it.

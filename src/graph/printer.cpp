@@ -1,0 +1,71 @@
+// The graph IR as text, for dumps and tests, and as the builder's key for identical nodes.
+#include <iomanip>
+#include <ostream>
+
+#include "graph/graph.h"
+#include "support/text.h"
+
+namespace ferrule {
+namespace {
+
+struct PrimitivePrinter {
+  std::ostream& out;
+
+  void operator()(const prim::Input& p) const { out << "input " << p.position; }
+  void operator()(const prim::Constant& p) const { out << "constant " << p.value; }
+  void operator()(const prim::Undefined&) const { out << "undefined"; }
+  void operator()(const prim::Index& p) const { out << "index " << p.value; }
+  void operator()(const prim::Map& p) const { out << p.op; }
+  void operator()(const prim::Check& p) const { out << "check " << std::quoted(p.message); }
+  void operator()(const prim::View& p) const { out << "view [" << join(p.index) << ']'; }
+  void operator()(const prim::Gather&) const { out << "gather"; }
+  void operator()(const prim::Scatter& p) const {
+    out << "scatter" << (p.unique ? " unique" : "");
+    if (p.combine) out << ' ' << *p.combine;
+  }
+  void operator()(const prim::Reduce& p) const { out << "reduce " << p.op << ' ' << p.axes; }
+  void operator()(const prim::Scan& p) const { out << "scan " << p.op; }
+  void operator()(const prim::Copy&) const { out << "copy"; }
+  void operator()(const prim::Matmul& p) const { out << "matmul" << (p.packed ? " packed" : ""); }
+  void operator()(const prim::Convolution& p) const {
+    out << "convolution" << (p.packed ? " packed" : "") << " taps [" << join(p.taps) << "] stride ["
+        << join(p.stride) << "] padding [" << join(p.padding) << "] dilation [" << join(p.dilation)
+        << ']';
+  }
+  void operator()(const prim::Attention& p) const {
+    out << "attention" << (p.causal ? " causal " : " ") << Scalar(p.scale);
+  }
+};
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& out, const TensorType& type) {
+  out << type.dtype << '[' << join(type.sizes) << ']';
+  for (const Layout::Level& level : type.layout.levels) {
+    out << ' ' << "dcs"[static_cast<int>(level.format)] << level.axis << ':' << level.block;
+  }
+  return out;
+}
+
+std::ostream& operator<<(std::ostream& out, const Primitive& primitive) {
+  std::visit(PrimitivePrinter{out}, primitive);
+  return out;
+}
+
+std::ostream& operator<<(std::ostream& out, const Graph& graph) {
+  for (const auto& node : graph.nodes) {
+    out << '%' << node->id << " : " << node->type << " = " << node->primitive;
+    for (const Value operand : node->operands) out << " %" << operand->id;
+    if (!node->source.empty()) out << " @ " << std::quoted(node->source);
+    out << '\n';
+  }
+  for (const Graph::Update& update : graph.updates) {
+    out << "update " << update.input << " = %" << update.value->id << '\n';
+  }
+  for (const Graph::Output& output : graph.outputs) {
+    out << "output %" << output.value->id << " strides [" << join(output.strides) << "]\n";
+  }
+  return out;
+}
+
+}  // namespace ferrule
