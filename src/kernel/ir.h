@@ -29,24 +29,25 @@ struct Reg {
   explicit operator bool() const { return id >= 0; }
 };
 
-/// Each is documented at the `Builder` method that creates it.
+/// Each is documented at the `Builder` method that creates it. Here are the operands, and after a
+/// semicolon the immediates.
 enum class Opcode : uint8_t {
   Constant,
-  Apply,
-  Bitcast,
-  Splat,
-  Iota,
-  Extract,
-  Pack,
-  Shuffle,
-  Offset,
-  Load,
-  Store,
-  Prefetch,
-  Loop,
-  Branch,
-  Call,
-  CallPointer,
+  Apply,     ///< those of `op`, all with the result's lanes but for a scalar condition of Select
+  Bitcast,   ///< value
+  Splat,     ///< scalar
+  Iota,      ///< none
+  Extract,   ///< vector; lane
+  Pack,      ///< scalars
+  Shuffle,   ///< a, b; lanes
+  Offset,    ///< pointer, elements; element size
+  Load,      ///< pointer, optional vector mask; 1 if invariant, else 0
+  Store,     ///< value, pointer, optional vector mask
+  Prefetch,  ///< pointer; level
+  Loop,      ///< begin, end, step, initial values. The block takes the index and the carried values
+  Branch,    ///< condition. The blocks are the two sides
+  Call,      ///< arguments
+  CallPointer,  ///< function, arguments
 };
 
 struct Instruction;
