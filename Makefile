@@ -1,0 +1,34 @@
+# The project's commands. Each one first installs what it lacks, and says so.
+
+JOBS ?= $(shell nproc)
+BIN := $(CURDIR)/.venv/bin
+
+.PHONY: demo test setup build bench lint wheel
+.NOTPARALLEL:
+
+demo: build
+	$(BIN)/python examples/sentence_search.py
+
+test: build
+	ctest --test-dir build --parallel $(JOBS) --no-tests=error --output-on-failure
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+setup:
+	@scripts/setup.sh test
+
+build: build/build.ninja
+	cmake --build build --parallel $(JOBS)
+
+build/build.ninja: | setup
+	cmake -S . -B build -G Ninja
+
+bench: build
+	@scripts/setup.sh bench
+	$(BIN)/python -m benchmarks $(BENCH_ARGS)
+
+lint: build/build.ninja
+	@scripts/setup.sh lint
+	JOBS=$(JOBS) scripts/lint.sh
+
+wheel: setup
+	$(BIN)/python -m pip wheel --no-build-isolation --no-deps -C build-dir=build-wheel -w dist .
