@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.25)
+project(ferrule LANGUAGES C CXX)
+
+if(SKBUILD)
+  set(development OFF)
+else()
+  set(development ON)
+endif()
+option(FERRULE_TESTS "Build the C++ tests" ${development})
+option(FERRULE_IN_PLACE "Place the libraries in python/ferrule/ after each build" ${development})
+
+include(cmake/toolchain.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/mlir.cmake)
+include(cmake/targets.cmake)
+
+# The folders of src/, each with what it may use.
+ferrule_component(support)
+ferrule_component(runtime ferrule_dlpack ferrule_xxhash Threads::Threads)
+ferrule_component(graph ferrule_support)
+ferrule_component(ops ferrule_graph)
+ferrule_component(passes ferrule_graph)
+ferrule_component(kernel ferrule_graph ferrule_runtime)
+ferrule_component(codegen ferrule_kernel PRIVATE ferrule_mlir)
+ferrule_component(compiler ferrule_ops ferrule_passes ferrule_codegen)
+ferrule_component(python PRIVATE ferrule_limited_api ferrule_dlpack runtime_library ${CMAKE_DL_LIBS})
+
+ferrule_product(runtime_library SHARED runtime libferrule_runtime.so "ferrule_*")
+ferrule_product(compiler_library SHARED compiler libferrule_compiler.so "ferrule_*")
+ferrule_product(extension MODULE python _native.abi3.so PyInit__native)
+target_link_options(runtime_library PRIVATE LINKER:-z,defs)
+target_link_options(compiler_library PRIVATE LINKER:-z,defs)
+set_target_properties(extension PROPERTIES INSTALL_RPATH "$ORIGIN" BUILD_WITH_INSTALL_RPATH ON)
+
+if(FERRULE_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

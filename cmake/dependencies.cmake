@@ -1,0 +1,33 @@
+# Everything that the build needs besides MLIR. All of it is headers.
+
+find_package(Threads REQUIRED)
+
+if(NOT SKBUILD AND NOT Python_EXECUTABLE AND EXISTS ${PROJECT_SOURCE_DIR}/.venv/bin/python)
+  set(Python_EXECUTABLE ${PROJECT_SOURCE_DIR}/.venv/bin/python)
+endif()
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+add_library(ferrule_limited_api INTERFACE)
+target_include_directories(ferrule_limited_api SYSTEM INTERFACE ${Python_INCLUDE_DIRS})
+target_compile_definitions(ferrule_limited_api INTERFACE Py_LIMITED_API=0x030A0000)
+
+# Importing tvm_ffi would import torch, so only ask where it lies.
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c
+          "import importlib.util as u; print(u.find_spec('tvm_ffi').submodule_search_locations[0])"
+  OUTPUT_VARIABLE tvm_ffi OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+find_path(FERRULE_DLPACK_INCLUDE dlpack/dlpack.h NO_CACHE NO_DEFAULT_PATH
+          PATHS ${tvm_ffi}/3rdparty/dlpack/include ${tvm_ffi}/include)
+if(NOT FERRULE_DLPACK_INCLUDE)
+  message(FATAL_ERROR "dlpack.h is missing. Install it with:\n"
+                      "  ${Python_EXECUTABLE} -m pip install apache-tvm-ffi")
+endif()
+add_library(ferrule_dlpack INTERFACE)
+target_include_directories(ferrule_dlpack SYSTEM INTERFACE ${FERRULE_DLPACK_INCLUDE})
+
+find_path(FERRULE_XXHASH_INCLUDE xxhash.h)
+if(NOT FERRULE_XXHASH_INCLUDE)
+  message(FATAL_ERROR "xxhash.h is missing. Install it with:\n  sudo apt-get install libxxhash-dev")
+endif()
+add_library(ferrule_xxhash INTERFACE)
+target_include_directories(ferrule_xxhash SYSTEM INTERFACE ${FERRULE_XXHASH_INCLUDE})
+target_compile_definitions(ferrule_xxhash INTERFACE XXH_INLINE_ALL)

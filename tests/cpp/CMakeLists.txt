@@ -1,0 +1,26 @@
+# One executable, <folder>_tests, for each folder here. It links the component of the same name, or
+# the whole compiler if there is none, and whatever is listed below.
+
+find_package(GTest REQUIRED)
+
+set(passes_needs ferrule_ops)
+set(kernel_needs ferrule_codegen)
+
+file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
+foreach(folder IN LISTS folders)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp ${folder}/*.c)
+  if(NOT sources)
+    continue()
+  endif()
+  set(component ferrule_${folder})
+  if(NOT TARGET ${component})
+    set(component ferrule_compiler)
+  endif()
+  add_executable(${folder}_tests ${sources})
+  target_include_directories(${folder}_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  # Optimising GoogleTest's templates takes longer than running the tests.
+  target_compile_options(${folder}_tests PRIVATE -O0)
+  target_link_libraries(${folder}_tests
+                        PRIVATE ${component} ${${folder}_needs} GTest::gmock GTest::gtest_main)
+  add_test(NAME ${folder} COMMAND ${folder}_tests)
+endforeach()
