@@ -1,0 +1,156 @@
+#include "ops/import.h"
+
+#include <algorithm>
+#include <set>
+#include <stdexcept>
+
+#include "ops/parser.h"
+#include "ops/scanner.h"
+#include "ops/table.h"
+
+namespace ferrule {
+namespace ops {
+namespace {
+
+/// Tabs and newlines separate the fields and lines of the list of refusals.
+std::string asField(std::string text) {
+  std::ranges::replace_if(text, [](char c) { return c == '\t' || c == '\n'; }, ' ');
+  return text;
+}
+
+class Importer {
+ public:
+  Importer(const ParsedGraph& parsed, Graph& graph)
+      : parsed_(parsed), graph_(graph), builder_(graph), values_(parsed.tensors.size()) {}
+
+  void run() {
+    graph_.symbols = parsed_.symbols;
+    graph_.guards = parsed_.guards;
+    for (const auto& input : parsed_.inputs) importInput(input);
+    for (const auto& call : parsed_.calls) onLine(call.line, [&] { importCall(call); });
+    if (refusals_.empty()) refuseUnusedInputs();
+    if (!refusals_.empty()) throw Unsupported(join(refusals_, "\n"));
+    for (const auto& [input, tensor] : parsed_.updates) {
+      const Tensor contents(builder_, values_[tensor.position]);
+      graph_.updates.push_back(
+          {input, contents.broadcast(graph_.inputs[input].type.sizes).value()});
+    }
+    for (const auto& [tensor, strides] : parsed_.outputs) {
+      graph_.outputs.push_back({values_[tensor.position], strides});
+    }
+  }
+
+ private:
+  /// The declared dtype, or any other if Ferrule lacks it and the graph is going to be refused.
+  DType dtypeOf(TensorId id) const {
+    return parseDType(parsed_[id].dtypeName).value_or(DType::F32);
+  }
+
+  void importInput(const ParsedGraph::Input& input) {
+    const TensorType type{dtypeOf(input.tensor), parsed_[input.tensor].sizes};
+    graph_.inputs.push_back({input.name, type, input.strides, input.weight});
+    values_[input.tensor.position] = builder_.input(static_cast<int>(graph_.inputs.size()) - 1);
+  }
+
+  /// An input of an unknown dtype is reported at the operators that read it, if any does.
+  void refuseUnusedInputs() {
+    for (const auto& input : parsed_.inputs) {
+      const std::string& dtype = parsed_[input.tensor].dtypeName;
+      if (!parseDType(dtype)) record("input", input.name, dtype + " input is not supported");
+    }
+  }
+
+  void record(const std::string& op, const std::string& source, const std::string& reason) {
+    std::string line = concat(op, '\t', asField(source), '\t', asField(reason));
+    if (reported_.insert(line).second) refusals_.push_back(std::move(line));
+  }
+
+  void importCall(const ParsedGraph::Call& text) {
+    builder_.setSource(text.source);
+    Call call(builder_, parsed_, text, values_);
+    try {
+      lower(text, call);
+    } catch (const Unsupported& refusal) {
+      record(text.op, text.source, refusal.what());
+    } catch (const std::logic_error& error) {
+      // The builder verifies each node, so this is where sizes that do not fit together surface.
+      call.require(false, concat("the arguments and results do not fit together: ", error.what()));
+    }
+    for (const auto& id : text.results) {
+      if (!id || !parsed_[*id].used || values_[id->position] != nullptr) continue;
+      values_[id->position] = builder_.undefined(dtypeOf(*id), parsed_[*id].sizes);
+    }
+  }
+
+  void lower(const ParsedGraph::Call& text, Call& call) {
+    const auto row = operatorTable().rows().find(text.op);
+    if (row == operatorTable().rows().end()) refuse("no lowering");
+    for (const auto& argument : text.arguments) refuseUnknownDTypes(argument.value);
+    bool anyNeeded = text.results.empty();
+    for (size_t result = 0; result < text.results.size(); ++result) {
+      if (call.isUsed(result)) call.dtype(result);  // refuses an unknown one
+      anyNeeded = anyNeeded || hasElements(call, result);
+    }
+    if (!anyNeeded) return call.readTensorOptions();
+
+    const std::vector<Tensor> results = row->second(call).tensors;
+    call.refuseUnreadArguments();
+    for (size_t result = 0; result < text.results.size(); ++result) {
+      const auto& id = text.results[result];
+      if (!id || !hasElements(call, result)) continue;
+      if (result >= results.size()) refuse("result ", result, " is not supported");
+      values_[id->position] = asDeclared(call, result, results[result]).value();
+    }
+  }
+
+  static bool hasElements(const Call& call, size_t result) {
+    return call.isUsed(result) && std::ranges::count(call.sizes(result), Expr(0)) == 0;
+  }
+
+  void refuseUnknownDTypes(const Literal& literal) const {
+    if (const auto* id = literal.as<TensorId>()) {
+      const std::string& dtype = parsed_[*id].dtypeName;
+      if (!parseDType(dtype)) refuse(dtype, " input is not supported");
+    } else if (const auto* list = literal.as<Literal::List>()) {
+      for (const Literal& item : *list) refuseUnknownDTypes(item);
+    }
+  }
+
+  /// Rounds a result to its half type, and gives it the declared spelling of its sizes.
+  static Tensor asDeclared(const Call& call, size_t result, const Tensor& value) {
+    const TensorType declared{call.dtype(result), call.sizes(result)};
+
+    const bool fits =
+        value.dtype() == declared.dtype || value.dtype() == computeType(declared.dtype);
+    if (!fits || !std::ranges::equal(value.sizes(), declared.sizes, mayEqual)) {
+      call.require(false, concat("result ", result, " is declared as ", declared, " but is ",
+                                 value.value()->type));
+    }
+    return value.cast(declared.dtype).broadcast(declared.sizes);
+  }
+
+  const ParsedGraph& parsed_;
+  Graph& graph_;
+  GraphBuilder builder_;
+  std::vector<Value> values_;
+  std::vector<std::string> refusals_;
+  std::set<std::string> reported_;
+};
+
+}  // namespace
+}  // namespace ops
+
+Graph importGraph(std::string_view text) {
+  const ops::ParsedGraph parsed = ops::parseGraph(text);
+  Graph graph;
+  ops::Importer(parsed, graph).run();
+  return graph;
+}
+
+std::vector<std::string> supportedOperators() {
+  std::vector<std::string> names;
+  for (const auto& [name, lowering] : ops::operatorTable().rows()) names.push_back(name);
+  return names;
+}
+
+}  // namespace ferrule

@@ -1,0 +1,126 @@
+// Operators that put a tensor together from parts: concatenation, padding and writes to views.
+#include <algorithm>
+#include <map>
+
+#include "ops/lower/parts.h"
+#include "ops/table.h"
+
+namespace ferrule::ops {
+namespace {
+
+Tensor concatenate(Call& call) {
+  const int axis = call.axis("dim", call.rank());
+  std::vector<Value> parts;
+  for (const Tensor& part : call.tensors("tensors")) {
+    // Torch also skips an empty vector among tensors of another rank.
+    if (!part.isEmpty()) parts.push_back(part.cast(call.dtype()).value());
+  }
+  call.require(!parts.empty(), "there is nothing to concatenate");
+  return {call.builder(), call.builder().concatenate(parts, axis)};
+}
+
+Tensor copy(Call& call) {
+  call.ignore({"self", "non_blocking"});  // only the type of `self` matters
+  Tensor from = call.tensor("src", call.dtype());
+  if (from.rank() > call.rank()) {
+    from = from.reshape(Shape(from.sizes().end() - call.rank(), from.sizes().end()));
+  }
+  return from.broadcast(call.sizes());
+}
+
+Lowering writePart(PartLocator locate) {
+  return [locate](Call& call) {
+    const Tensor whole = call.tensor("self");
+    const Tensor part = call.tensor("src", whole.dtype());
+    return whole.insert(part, locate(call, whole, part.sizes()));
+  };
+}
+
+/// Whether, by increasing stride, each axis provably steps over all that the earlier ones reach.
+bool isOverlapFree(const Shape& sizes, const Shape& strides) {
+  std::multimap<int64_t, size_t> axesByStride;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (sizes[axis] != Expr(1)) axesByStride.emplace(strides[axis].hint(), axis);
+  }
+  Expr reach = 0;
+  for (const auto& [hint, axis] : axesByStride) {
+    if (!provablyLessEqual(reach + 1, strides[axis])) return false;
+    reach = reach + (sizes[axis] - 1) * strides[axis];
+  }
+  return true;
+}
+
+Tensor writeStrided(Call& call) {
+  const Tensor whole = call.tensor("self");
+  const Tensor part = call.tensor("src", whole.dtype());
+  const Expr position = locateStrided(call, whole, part.sizes());
+  if (!part.isEmpty() && !isOverlapFree(part.sizes(), call.sizeList("stride"))) {
+    refuse("writing to a view that may overlap itself is not supported");
+  }
+  return whole.reshape({product(whole.sizes())}).insert(part, {position}).reshape(whole.sizes());
+}
+
+/// The padding before each axis. Torch lists pairs from the last axis backwards.
+Shape leadingPadding(Call& call, Call::Name name, int rank) {
+  const Shape pairs = call.sizeList(name);
+  call.require(
+      pairs.size() % 2 == 0 && std::ssize(pairs) <= int64_t{2} * rank && rank == call.rank(),
+      "the padding does not match the rank");
+  Shape before(rank, 0);
+  for (size_t pair = 0; pair < pairs.size() / 2; ++pair) before[rank - 1 - pair] = pairs[2 * pair];
+  return before;
+}
+
+Tensor padWithConstant(Call& call) {
+  Tensor x = call.tensor("self");
+  Shape starts = leadingPadding(call, "pad", x.rank());
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    // Negative padding crops.
+    const Expr skipped = max(-starts[axis], 0);
+    starts[axis] = max(starts[axis], 0);
+    const Expr kept = min(x.size(axis) - skipped, call.sizes()[axis] - starts[axis]);
+    x = x.slice(axis, skipped, max(kept, 0));
+  }
+  const Tensor background = call.tensor("value", x.dtype()).broadcast(call.sizes());
+
+  std::vector<Expr> index = axisVariables(x.sizes());
+  for (int axis = 0; axis < x.rank(); ++axis) index[axis] = index[axis] + starts[axis];
+  return background.insert(x, index);
+}
+
+Expr replicate(const Expr& position, const Expr& last) { return clamp(position, 0, last); }
+
+Expr reflect(const Expr& position, const Expr& last) {
+  const Expr distance = max(position, -position);
+  return max(min(distance, 2 * last - distance), 0);
+}
+
+Lowering padFromInside(Expr (*fold)(const Expr& position, const Expr& last)) {
+  return [fold](Call& call) {
+    const Tensor x = call.tensor("self");
+    call.require(!x.isEmpty(), "an empty tensor has no edge to pad with");
+    const Shape before = leadingPadding(call, "padding", x.rank());
+    std::vector<Expr> index = axisVariables(call.sizes());
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      if (before[axis] == Expr(0) && call.sizes()[axis] == x.size(axis)) continue;
+      index[axis] = fold(index[axis] - before[axis], x.size(axis) - 1);
+    }
+    return x.view(call.sizes(), index);
+  };
+}
+
+}  // namespace
+
+void addAssembly(OperatorTable& table) {
+  table.add("cat prims.cat", concatenate);
+  table.add("copy", copy);
+  table.add("slice_scatter", writePart(locateSlice));
+  table.add("select_scatter", writePart(locateSelection));
+  table.add("diagonal_scatter", writePart(locateDiagonal));
+  table.add("as_strided_scatter", writeStrided);
+  table.add("constant_pad_nd", padWithConstant);
+  table.add("reflection_pad1d reflection_pad2d reflection_pad3d", padFromInside(reflect));
+  table.add("replication_pad1d replication_pad2d replication_pad3d", padFromInside(replicate));
+}
+
+}  // namespace ferrule::ops

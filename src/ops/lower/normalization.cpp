@@ -1,0 +1,132 @@
+// Layer, RMS, group and batch normalisation.
+#include <limits>
+
+#include "ops/table.h"
+
+namespace ferrule::ops {
+namespace {
+
+struct Statistics {
+  Tensor mean;
+  Tensor inverseDeviation;
+};
+
+Tensor inverseDeviation(Call& call, const Tensor& variance) {
+  return 1 / sqrt(variance + call.number("eps"));
+}
+
+/// Two passes, since the mean of the squares cancels badly. The axes stay with size 1.
+Statistics measure(Call& call, const Tensor& x, const std::vector<int>& axes) {
+  const Tensor mean = x.mean(axes);
+  const Tensor centred = x - mean;
+  return {mean, inverseDeviation(call, (centred * centred).mean(axes))};
+}
+
+/// Applies the optional `weight` and `bias`, reshaped to `sizes`.
+Tensor affine(Call& call, const Tensor& x, const Shape& sizes) {
+  const auto parameter = [&](Call::Name name) { return call.coefficient(name).reshape(sizes); };
+  if (!call.has("weight")) return call.has("bias") ? x + parameter("bias") : x;
+  if (!call.has("bias")) return x * parameter("weight");
+  return multiplyAdd(x, parameter("weight"), parameter("bias"));
+}
+
+/// The result, followed by the statistics if the overload returns them.
+Results withStatistics(Call& call, const Tensor& result, const Statistics& statistics) {
+  if (call.resultCount() < 3) return result;
+  const auto declared = [&](const Tensor& value, size_t position) {
+    const bool wanted = call.isUsed(position) && product(call.sizes(position)) != Expr(0);
+    return wanted ? value.reshape(call.sizes(position)).cast(call.dtype(position)) : value;
+  };
+  return {result, declared(statistics.mean, 1), declared(statistics.inverseDeviation, 2)};
+}
+
+std::vector<int> normalizedAxes(Call& call, const Tensor& x) {
+  const auto count = static_cast<int>(call.sizeList("normalized_shape").size());
+  call.require(count <= x.rank(), "normalized_shape has more axes than the input");
+  return axisRange(x.rank() - count, x.rank());
+}
+
+Results layerNorm(Call& call) {
+  call.ignore({"cudnn_enable"});
+  const Tensor x = call.operand("input");
+  const std::vector<int> axes = normalizedAxes(call, x);
+  const Statistics statistics = measure(call, x, axes);
+  const Tensor normal = (x - statistics.mean) * statistics.inverseDeviation;
+  const Shape row(x.sizes().end() - std::ssize(axes), x.sizes().end());
+  return withStatistics(call, affine(call, normal, row), statistics);
+}
+
+Results rmsNorm(Call& call) {
+  const Tensor x = call.operand("input");
+  const std::vector<int> axes = normalizedAxes(call, x);
+  const double machineEpsilon = x.dtype() == DType::F64 ? std::numeric_limits<double>::epsilon()
+                                                        : std::numeric_limits<float>::epsilon();
+  const double epsilon = call.has("eps") ? call.number("eps") : machineEpsilon;
+  const Tensor scale = 1 / sqrt((x * x).mean(axes) + epsilon);
+  const Shape row(x.sizes().end() - std::ssize(axes), x.sizes().end());
+  return {affine(call, x * scale, row), scale};
+}
+
+Results groupNorm(Call& call) {
+  call.ignore({"cudnn_enabled", "N", "C", "HxW"});
+  const Tensor x = call.operand("input");
+  const int64_t groups = call.integer(call.declares("group") ? "group" : "num_groups");
+  call.require(groups > 0 && x.rank() >= 2, "the input has no groups of channels");
+  Shape grouped = x.sizes();
+  grouped[1] = floorDiv(x.size(1), groups);
+  grouped.insert(grouped.begin() + 1, groups);
+  const Tensor split = x.reshape(grouped);
+  const Statistics statistics = measure(call, split, axisRange(2, split.rank()));
+  const Tensor normal =
+      ((split - statistics.mean) * statistics.inverseDeviation).reshape(x.sizes());
+  Shape channels(x.rank() - 1, 1);
+  channels[0] = x.size(1);
+  return withStatistics(call, affine(call, normal, channels), statistics);
+}
+
+Results batchNorm(Call& call) {
+  call.ignore({"cudnn_enabled", "momentum"});  // momentum only moves the running statistics
+  const Tensor x = call.operand("input");
+  call.require(x.rank() >= 2, "the input has no channels");
+  if (call.has("training") && call.flag("training")) {
+    if (call.has("running_mean") || call.has("running_var")) {
+      refuse("batch norm is in training mode; call model.eval() first");
+    }
+    std::vector<int> axes = axisRange(0, x.rank());
+    axes.erase(axes.begin() + 1);
+    const Statistics batch = measure(call, x, axes);
+    const Tensor normal = (x - batch.mean) * batch.inverseDeviation;
+    return withStatistics(call, affine(call, normal, batch.mean.sizes()), batch);
+  }
+  const Statistics running{call.coefficient("running_mean"),
+                           inverseDeviation(call, call.coefficient("running_var"))};
+  Tensor scale = running.inverseDeviation;
+  if (call.has("weight")) scale = scale * call.coefficient("weight");
+  Tensor shift = -(running.mean * scale);
+  if (call.has("bias")) shift = shift + call.coefficient("bias");
+  const Tensor result = multiplyAdd(x, scale.along(1, x.rank()), shift.along(1, x.rank()));
+  return withStatistics(call, result, running);
+}
+
+/// Also returns the running statistics, which inference leaves as they are.
+Results functionalBatchNorm(Call& call) {
+  Results results = batchNorm(call);
+  results.tensors.push_back(call.tensor("running_mean"));
+  results.tensors.push_back(call.tensor("running_var"));
+  return results;
+}
+
+}  // namespace
+
+void addNormalizations(OperatorTable& table) {
+  table.add("layer_norm native_layer_norm", layerNorm);
+  table.add("rms_norm _fused_rms_norm", rmsNorm);
+  table.add("group_norm native_group_norm", groupNorm);
+  table.add(
+      "batch_norm native_batch_norm _native_batch_norm_legit.no_stats "
+      "_native_batch_norm_legit_no_training _batch_norm_no_update",
+      batchNorm);
+  table.add("_native_batch_norm_legit_functional", functionalBatchNorm);
+}
+
+}  // namespace ferrule::ops

@@ -1,0 +1,158 @@
+// Pools: reductions over a view that has one more axis for each axis of the window.
+#include <algorithm>
+
+#include "ops/table.h"
+
+namespace ferrule::ops {
+namespace {
+
+/// The windows along one axis, in terms of the variables of the result's axes.
+struct Span {
+  Expr start;
+  Expr taps;
+  int64_t dilation;
+  Expr limit;    ///< taps at or after it, or before 0, are outside the window
+  Expr divisor;  ///< this axis's share of an average's divisor
+};
+
+using SpanReader = std::vector<Span> (*)(Call& call, const Tensor& x, int spatial);
+
+std::vector<Span> slidingSpans(Call& call, const Tensor& x, int spatial) {
+  call.ignore({"ceil_mode"});  // it only decides the result's sizes
+  Shape kernel = call.sizeList("kernel_size");
+  if (kernel.size() == 1) kernel = Shape(spatial, kernel.front());
+  Shape stride = call.sizeList("stride");
+  if (stride.size() == 1) stride = Shape(spatial, stride.front());
+  if (stride.empty()) stride = kernel;
+  const auto padding = call.perAxis("padding", spatial, 0);
+  const auto dilation = call.has("dilation") ? call.perAxis("dilation", spatial, 1)
+                                             : std::vector<int64_t>(spatial, 1);
+  const bool countPadding = call.has("count_include_pad") && call.flag("count_include_pad");
+  const std::vector<Expr> at = axisVariables(call.sizes());
+  std::vector<Span> spans;
+  for (int entry = 0; entry < spatial; ++entry) {
+    const int axis = x.rank() - spatial + entry;
+    const Expr& size = x.size(axis);
+    const Expr start = at[axis] * stride.at(entry) - padding[entry];
+    const int64_t margin = countPadding ? padding[entry] : 0;
+    const Expr divisor = min(start + kernel.at(entry), size + margin) - max(start, -margin);
+    spans.push_back({start, kernel[entry], dilation[entry], size, divisor});
+  }
+  return spans;
+}
+
+std::vector<Span> adaptiveSpans(Call& call, const Tensor& x, int spatial) {
+  call.ignore({"output_size"});
+  const std::vector<Expr> at = axisVariables(call.sizes());
+  std::vector<Span> spans;
+  for (int axis = x.rank() - spatial; axis < x.rank(); ++axis) {
+    const Expr& size = x.size(axis);
+    const Expr& count = call.sizes()[axis];
+    if (const auto taps = exactDiv(size, count)) {
+      spans.push_back({at[axis] * *taps, *taps, 1, size, *taps});
+      continue;
+    }
+    const Expr start = floorDiv(at[axis] * size, count);
+    const Expr end = ceilDiv((at[axis] + 1) * size, count);
+    spans.push_back({start, ceilDiv(size, count) + 1, 1, end, end - start});
+  }
+  return spans;
+}
+
+/// Every window's elements. A tap outside its window repeats the nearest one inside the input.
+class Windows {
+ public:
+  Windows(Call& call, SpanReader readSpans, int spatial) : x_(call.operand("self")) {
+    call.require(x_.rank() >= spatial && x_.rank() == call.rank() && !x_.isEmpty(),
+                 "the input has no window to pool");
+    spans_ = readSpans(call, x_, spatial);
+    sizes_ = call.sizes();
+    for (const Span& span : spans_) sizes_.push_back(span.taps);
+    const std::vector<Expr> at = axisVariables(sizes_);
+    index_.assign(at.begin(), at.begin() + x_.rank() - spatial);
+    for (int entry = 0; entry < spatial; ++entry) {
+      const Span& span = spans_[entry];
+      const Expr position = span.start + at[x_.rank() + entry] * span.dilation;
+      index_.push_back(clamp(position, 0, span.limit - 1));
+      for (const Expr& margin : {position, span.limit - 1 - position}) {
+        if (!provablyLessEqual(0, margin)) margins_.push_back(margin);
+      }
+    }
+  }
+
+  const std::vector<Span>& spans() const { return spans_; }
+  Tensor elements() const { return x_.view(sizes_, index_); }
+
+  /// Each element's row-major position in its plane of the input.
+  Tensor positions() const {
+    Expr position = 0;
+    for (int axis = x_.rank() - static_cast<int>(spans_.size()); axis < x_.rank(); ++axis) {
+      position = position * x_.size(axis) + index_[axis];
+    }
+    return x_.index(position, sizes_);
+  }
+
+  /// Folds each window of `values`, leaving out the taps outside it.
+  Tensor fold(ScalarOp op, Tensor values) const {
+    const bool dilated =
+        std::ranges::any_of(spans_, [](const Span& span) { return span.dilation > 1; });
+    // Without dilation the repeated element is in the window, so it cannot change an extreme.
+    if (!margins_.empty() && (op == ScalarOp::Add || dilated)) {
+      Expr margin = margins_.front();
+      for (const Expr& other : margins_) margin = min(margin, other);
+      values = select(lessEqual(0, x_.index(margin, sizes_)), values,
+                      values.full(identity(op, values.dtype()), {}));
+    }
+    return values.reduce(op, axisRange(x_.rank(), values.rank()));
+  }
+
+ private:
+  Tensor x_;
+  std::vector<Span> spans_;
+  Shape sizes_;
+  std::vector<Expr> index_;
+  std::vector<Expr> margins_;  ///< a tap is inside its window if none is negative
+};
+
+Lowering maxPool(SpanReader readSpans, int spatial) {
+  return [=](Call& call) -> Results {
+    const Windows windows(call, readSpans, spatial);
+    const Tensor elements = windows.elements();
+    const Tensor peak = windows.fold(ScalarOp::Max, elements);
+    if (!call.isUsed(1)) return peak;
+    // Eager reports the last NaN, or else the first of the largest elements.
+    Shape aligned = peak.sizes();
+    aligned.resize(elements.rank(), 1);
+    const Tensor positions = windows.positions();
+    const Tensor beyond = positions.full(identity(ScalarOp::Min, DType::I64), {});
+    const Tensor hits = select(equal(elements, peak.reshape(aligned)), positions, beyond);
+    const Tensor lastNan = windows.fold(ScalarOp::Max, select(isNan(elements), positions, 0));
+    return {peak, select(isNan(peak), lastNan, windows.fold(ScalarOp::Min, hits))};
+  };
+}
+
+Lowering averagePool(SpanReader readSpans, int spatial) {
+  return [=](Call& call) {
+    const Windows windows(call, readSpans, spatial);
+    const Tensor total = windows.fold(ScalarOp::Add, windows.elements());
+    if (call.has("divisor_override")) return total / call.coefficient("divisor_override");
+    Expr divisor = 1;
+    for (const Span& span : windows.spans()) divisor = divisor * span.divisor;
+    return total / total.index(divisor, total.sizes()).cast(total.dtype());
+  };
+}
+
+}  // namespace
+
+void addPools(OperatorTable& table) {
+  for (const int n : {1, 2, 3}) {
+    table.add(concat("max_pool", n, "d max_pool", n, "d_with_indices"), maxPool(slidingSpans, n));
+    table.add(concat("avg_pool", n, "d"), averagePool(slidingSpans, n));
+    table.add(concat("adaptive_max_pool", n, "d"), maxPool(adaptiveSpans, n));
+    table.add(concat("adaptive_avg_pool", n, "d"), averagePool(adaptiveSpans, n));
+  }
+  table.add("_adaptive_avg_pool2d", averagePool(adaptiveSpans, 2));
+  table.add("_adaptive_avg_pool3d", averagePool(adaptiveSpans, 3));
+}
+
+}  // namespace ferrule::ops

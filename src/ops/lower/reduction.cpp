@@ -1,0 +1,152 @@
+// Reductions and running totals.
+#include <algorithm>
+#include <cmath>
+
+#include "ops/table.h"
+
+namespace ferrule::ops {
+namespace {
+
+Call::Name operandName(Call& call) { return call.declares("inp") ? "inp" : "self"; }
+
+/// The operand in the dtype of the result, which is the one that `dtype` asked for.
+Tensor accumulated(Call& call) {
+  call.ignore({"dtype", "output_dtype"});
+  return call.operand(operandName(call));
+}
+
+/// In ATen an absent or empty `dim` means every axis; the prims' `dims` is taken literally.
+std::vector<int> reducedAxes(Call& call, const Tensor& x) {
+  call.ignore({"keepdim"});  // results are reshaped to their declared sizes
+  if (call.has("dims")) return call.axes("dims", x.rank());
+  std::vector<int> axes = call.has("dim") ? call.axes("dim", x.rank()) : std::vector<int>();
+  std::ranges::sort(axes);
+  return axes.empty() ? axisRange(0, x.rank()) : axes;
+}
+
+Tensor fold(Call& call, ScalarOp op, const Tensor& x) {
+  return x.reduce(op, reducedAxes(call, x)).reshape(call.sizes());
+}
+
+Lowering reduction(ScalarOp op) {
+  return [op](Call& call) { return fold(call, op, accumulated(call)); };
+}
+
+Tensor nanSum(Call& call) {
+  call.ignore({"dtype"});
+  const Tensor x = call.tensor("self");
+  return fold(call, ScalarOp::Add, select(isNan(x.widen()), 0, x).cast(call.dtype()).widen());
+}
+
+Lowering quantifier(ScalarOp op) {
+  return [op](Call& call) {
+    call.ignore({"keepdim"});
+    const Tensor x = call.tensor("self", DType::Bool);
+    const bool noAxes = call.has("dim") && call.integers("dim").empty();
+    return (noAxes ? x : fold(call, op, x)).cast(call.dtype());
+  };
+}
+
+Tensor mean(Call& call) {
+  call.ignore({"dtype"});
+  const Tensor x = call.coefficient("self");
+  return x.mean(reducedAxes(call, x)).reshape(call.sizes());
+}
+
+/// Two passes, since the mean of the squares cancels badly.
+Lowering spread(bool root) {
+  return [root](Call& call) -> Results {
+    const Tensor x = accumulated(call);
+    const std::vector<int> axes = reducedAxes(call, x);
+    const Tensor average = x.mean(axes);
+    const Tensor centred = x - average;
+    const Operand correction = call.has("correction") ? Operand(call.coefficient("correction")) : 1;
+    const Tensor variance =
+        (centred * centred).reduce(ScalarOp::Add, axes) / maximum(x.count(axes) - correction, 0);
+    return {(root ? sqrt(variance) : variance).reshape(call.sizes()),
+            average.reshape(call.sizes())};
+  };
+}
+
+/// The row-major position of the first extreme element; NaN is more extreme than any number.
+Tensor extremePosition(Call& call, ScalarOp op) {
+  const Tensor x = call.tensor("self").widen();
+  const std::vector<int> axes = reducedAxes(call, x);
+  const std::vector<Expr> at = axisVariables(x.sizes());
+  Expr position = 0;
+  for (const int axis : axes) position = position * x.size(axis) + at[axis];
+  const Tensor positions = x.index(position, x.sizes());
+  const Tensor hit = equal(x, x.reduceKeeping(op, axes)) | isNan(x);
+  return fold(call, ScalarOp::Min, select(hit, positions, positions.count(axes)));
+}
+
+Lowering extremeWithPosition(ScalarOp op) {
+  return [op](Call& call) -> Results {
+    const Tensor values = fold(call, op, call.operand("self"));
+    if (!call.isUsed(1)) return values;
+    return {values, extremePosition(call, op)};
+  };
+}
+
+Tensor running(ScalarOp op, const Tensor& x, int axis) {
+  if (x.rank() == 0) return x;
+  return x.with(x.builder().scan(onDType(op, x.dtype()), x.value(), axis));
+}
+
+Lowering cumulative(ScalarOp op) {
+  return [op](Call& call) {
+    const Tensor x = accumulated(call);
+    // Eager keeps the running total of f32 in f64.
+    const Tensor wide = call.dtype() == DType::F32 ? x.cast(DType::F64) : x;
+    return running(op, wide, call.axis("dim", x.rank())).cast(x.dtype());
+  };
+}
+
+/// Among equal elements the position is the last one's.
+Lowering cumulativeExtreme(ScalarOp op) {
+  return [op](Call& call) -> Results {
+    const Tensor x = call.operand("self").atLeast1d();
+    const int axis = call.axis("dim", x.rank());
+    const Tensor values = running(op, x, axis);
+    const Tensor records = select(equal(x, values) | isNan(x), x.positions(axis), 0);
+    return {values.reshape(call.sizes()),
+            running(ScalarOp::Max, records, axis).reshape(call.sizes())};
+  };
+}
+
+Tensor vectorNorm(Call& call) {
+  const Tensor x = abs(accumulated(call));
+  const double order = call.number("ord");
+  if (order == 2) return sqrt(fold(call, ScalarOp::Add, x * x));
+  if (order == 1) return fold(call, ScalarOp::Add, x);
+  if (order == 0) return fold(call, ScalarOp::Add, notEqual(x, 0).cast(x.dtype()));
+  if (std::isinf(order)) return fold(call, order > 0 ? ScalarOp::Max : ScalarOp::Min, x);
+  return map(ScalarOp::Pow, {fold(call, ScalarOp::Add, map(ScalarOp::Pow, {x, order})), 1 / order});
+}
+
+}  // namespace
+
+void addReductions(OperatorTable& table) {
+  using enum ScalarOp;
+  table.add("sum sum.dim_IntList prims.sum", reduction(Add));
+  table.add("prod prod.dim_int prims.prod", reduction(Mul));
+  table.add("max amax prims.amax", reduction(Max));
+  table.add("min amin prims.amin", reduction(Min));
+  table.add("nansum", nanSum);
+  table.add("any any.dim any.dims", quantifier(Max));
+  table.add("all all.dim all.dims", quantifier(Min));
+  table.add("mean mean.dim", mean);
+  table.add("var.correction var_mean.correction prims.var", spread(/*root=*/false));
+  table.add("std.correction std_mean.correction", spread(/*root=*/true));
+  table.add("argmax", [](Call& call) { return extremePosition(call, Max); });
+  table.add("argmin", [](Call& call) { return extremePosition(call, Min); });
+  table.add("max.dim", extremeWithPosition(Max));
+  table.add("min.dim", extremeWithPosition(Min));
+  table.add("cumsum", cumulative(Add));
+  table.add("cumprod", cumulative(Mul));
+  table.add("cummax", cumulativeExtreme(Max));
+  table.add("cummin", cumulativeExtreme(Min));
+  table.add("linalg_vector_norm", vectorNorm);
+}
+
+}  // namespace ferrule::ops
