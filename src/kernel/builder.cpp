@@ -59,11 +59,11 @@ std::string keyOf(const Instruction& instruction, Type type) {
   return key;
 }
 
-bool isExpandedByMath(ScalarOp op, DType dtype) {
-  return op >= ScalarOp::Exp || (op == ScalarOp::Rem && isFloat(dtype));
-}
-
 }  // namespace
+
+bool isInstruction(ScalarOp op, DType dtype) {
+  return op != ScalarOp::Cast && op < ScalarOp::Exp && (op != ScalarOp::Rem || !isFloat(dtype));
+}
 
 struct Builder::State {
   struct Definition {
@@ -180,7 +180,7 @@ Reg Builder::apply(ScalarOp op, Regs operands) {
   state_->checkInScope(operands);
   const bool isSelect = op == ScalarOp::Select;
   Type type = operands.back().type;
-  FERRULE_CHECK(op != ScalarOp::Cast && !isExpandedByMath(op, type.dtype), "cannot apply ", op);
+  FERRULE_CHECK(isInstruction(op, type.dtype), "cannot apply ", op);
   FERRULE_CHECK(isSelect || (!type.pointer && accepts(op, type.dtype)), op, " cannot take ", type);
   for (const Reg& operand : operands) type.lanes = std::max(type.lanes, operand.type.lanes);
   for (size_t i = isSelect ? 1 : 0; i < operands.size(); ++i) {

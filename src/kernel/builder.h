@@ -14,6 +14,9 @@ namespace ferrule::kernel {
 
 using Regs = std::vector<Reg>;
 
+/// Whether `Builder::apply` takes the operation. If not, it is Cast or `math.h` expands it.
+bool isInstruction(ScalarOp op, DType dtype);
+
 class Builder {
  public:
   Builder(std::string name, const std::vector<Type>& parameters);
@@ -64,8 +67,9 @@ class Builder {
   /// Asks for a line in cache level 1 or 2. Any address is allowed.
   void prefetch(Reg pointer, int level);
 
-  /// `for (i = begin; i < end; i += step) carried = body(i, carried)`, with I64 bounds and a positive
-  /// step. The code generator never unrolls it. Constant bounds of no or one trip leave no loop.
+  /// `for (i = begin; i < end; i += step) carried = body(i, carried)`, with I64 bounds and a
+  /// positive step. The code generator never unrolls it. Constant bounds of no or one trip leave no
+  /// loop.
   Regs loop(Reg begin, Reg end, Reg step, const Regs& initial,
             const std::function<Regs(Reg, const Regs&)>& body);
   void loop(Reg begin, Reg end, Reg step, const std::function<void(Reg)>& body);
