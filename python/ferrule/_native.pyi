@@ -83,10 +83,10 @@ class Host:
     ) -> Host:
         """
         allocator: given a dtype's name in graph text ("f32"), returns a function from sizes and
-            strides to a new tensor. It is asked once per output, when a Program is made.
-        export: gives a tensor's DLPack capsule, versioned or not. Used only for a lazy tensor and
-            where the type's `__dlpack_c_exchange_api__` is absent or fails. That fast path
-            accepts tensors that require grad.
+            strides to a new tensor. It is asked once per dtype.
+        export: gives a tensor's DLPack capsule, versioned or not. Used for weights, for lazy
+            tensors, and where the type's `__dlpack_c_exchange_api__` is absent or fails. That fast
+            path accepts tensors that require grad. An exception becomes InvalidInput.
         is_lazy: whether a tensor's memory differs from its values. Such a tensor is read through
             `export`, and refused where the call writes to it.
         thread_library: a library that is already loaded. If it exports `torch_parallel_for`, calls

@@ -1,0 +1,12 @@
+// The module's functions that need the compiler library, which is loaded only when one is called.
+#pragma once
+
+#include "python/object.h"
+
+namespace ferrule::python {
+
+PyObject* compile(PyObject* module, PyObject* arguments, PyObject* keywords);
+PyObject* operators(PyObject* module, PyObject* unused);
+PyObject* compilerId(PyObject* module, PyObject* unused);
+
+}  // namespace ferrule::python

@@ -1,0 +1,176 @@
+#include "python/host.h"
+
+#include <algorithm>
+#include <span>
+#include <stdexcept>
+
+#include "python/os.h"
+
+namespace ferrule::python {
+namespace {
+
+/// As graph text spells it.
+std::string shortName(DLDataType type) {
+  const std::string bits = std::to_string(type.bits);
+  switch (type.code) {
+    case kDLBool:
+      return "bool";
+    case kDLInt:
+      return "i" + bits;
+    case kDLUInt:
+      return "u" + bits;
+    case kDLFloat:
+      return "f" + bits;
+    case kDLBfloat:
+      return "bf" + bits;
+    default:
+      throw std::invalid_argument("an output has a dtype that graph text cannot name");
+  }
+}
+
+Ref toTuple(const int64_t* numbers, int32_t count) {
+  Ref tuple = own(PyTuple_New(count));
+  for (int32_t index = 0; index < count; ++index) {
+    PyTuple_SetItem(tuple.get(), index, check(PyLong_FromLongLong(numbers[index])));
+  }
+  return tuple;
+}
+
+bool hasLayout(const DLTensor& tensor, const DLTensor& layout) {
+  if (tensor.device.device_type != kDLCPU || tensor.dtype.code != layout.dtype.code ||
+      tensor.dtype.bits != layout.dtype.bits) {
+    return false;
+  }
+  const std::span sizes(layout.shape, layout.ndim);
+  if (!std::ranges::equal(std::span(tensor.shape, tensor.ndim), sizes)) return false;
+  if (tensor.strides == nullptr || std::ranges::count(sizes, 0) > 0) return true;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (sizes[axis] > 1 && tensor.strides[axis] != layout.strides[axis]) return false;
+  }
+  return true;
+}
+
+/// Clears the current exception and returns the first line of its message.
+std::string takeCause() {
+  PyObject* type = nullptr;
+  PyObject* value = nullptr;
+  PyObject* traceback = nullptr;
+  PyErr_Fetch(&type, &value, &traceback);
+  PyErr_NormalizeException(&type, &value, &traceback);
+  const std::array owned = {Ref(type), Ref(value), Ref(traceback)};
+  const std::string text = toText(value);
+  return text.substr(0, text.find('\n'));
+}
+
+std::string describe(PyObject* object) {
+  auto* type = reinterpret_cast<PyObject*>(Py_TYPE(object));
+  std::string text = toText(own(PyObject_GetAttrString(type, "__name__")).get());
+  const Ref device(PyObject_GetAttrString(object, "device"));
+  PyErr_Clear();
+  return device ? text + " on device " + toText(device.get()) : text;
+}
+
+PyObject* newHost(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
+  return guarded([&] {
+    PyObject* allocator = nullptr;
+    PyObject* exporter = nullptr;
+    PyObject* isLazy = Py_None;
+    PyObject* library = Py_None;
+    parse(arguments, keywords, "OO|OO:Host",
+          {"allocator", "export", "is_lazy", "thread_library", nullptr}, &allocator, &exporter,
+          &isLazy, &library);
+    return Boxed<Host>::create(type, Host(share(allocator), share(exporter), share(isLazy),
+                                          library == Py_None ? "" : toPath(library)));
+  });
+}
+
+PyObject* borrowsThreads(PyObject* self, void* /*unused*/) {
+  return PyBool_FromLong(Boxed<Host>::of(self).lendsThreads() ? 1 : 0);
+}
+
+}  // namespace
+
+Host::Host(Ref allocator, Ref exporter, Ref isLazy, const std::string& threadLibrary)
+    : allocator_(std::move(allocator)), exporter_(std::move(exporter)), isLazy_(std::move(isLazy)) {
+  if (threadLibrary.empty() || os::isForkedChild()) return;
+  if (void* library = os::findLoadedLibrary(threadLibrary)) {
+    parallelFor_ =
+        reinterpret_cast<TorchParallelFor>(os::findSymbol(library, "torch_parallel_for"));
+  }
+}
+
+View Host::borrow(PyObject* tensor) {
+  const bool lazy =
+      isLazy_.get() != Py_None && check(PyObject_IsTrue(call(isLazy_.get(), tensor).get())) != 0;
+  if (!lazy) return viewOfMemory(tensor);
+  View resolved = hold(tensor);
+  resolved.writable = false;
+  return resolved;
+}
+
+View Host::hold(PyObject* tensor) const { return viewOfCapsule(call(exporter_.get(), tensor)); }
+
+View Host::viewOfMemory(PyObject* tensor) {
+  View view;
+  return exchange_.view(tensor, view.tensor) ? std::move(view) : hold(tensor);
+}
+
+PyObject* Host::allocatorFor(DLDataType type) {
+  const std::pair key(type.code, type.bits);
+  auto found = allocators_.find(key);
+  if (found == allocators_.end()) {
+    found = allocators_.emplace(key, call(allocator_.get(), toPython(shortName(type)).get())).first;
+  }
+  return found->second.get();
+}
+
+std::pair<Ref, void*> Host::allocate(const DLTensor& layout) {
+  Ref tensor = call(allocatorFor(layout.dtype), toTuple(layout.shape, layout.ndim).get(),
+                    toTuple(layout.strides, layout.ndim).get());
+  const View view = viewOfMemory(tensor.get());
+  if (!view.writable || !hasLayout(view.tensor, layout)) {
+    PyErr_SetString(PyExc_TypeError,
+                    "the allocator must return a writable cpu tensor of the requested layout");
+    throw PythonError{};
+  }
+  return {std::move(tensor), static_cast<char*>(view.tensor.data) + view.tensor.byte_offset};
+}
+
+// OpenMP hangs in a forked child if the parent has used it.
+bool Host::lendsThreads() const { return parallelFor_ != nullptr && !os::isForkedChild(); }
+
+void Host::parallelFor(int32_t workers, ferrule_work work, void* argument) const {
+  struct Job {
+    ferrule_work work;
+    void* argument;
+  } job{work, argument};
+  const Range range = [](int64_t begin, int64_t end, void* context) {
+    const Job& job = *static_cast<const Job*>(context);
+    for (int64_t worker = begin; worker < end; ++worker) {
+      job.work(job.argument, static_cast<int32_t>(worker));
+    }
+  };
+  // If this fails without starting a worker, the runtime does the work itself.
+  parallelFor_(0, workers, 1, range, &job);
+}
+
+void refuseTensor(const ModuleState& state, const std::string& subject, PyObject* tensor) {
+  if (PyErr_ExceptionMatches(PyExc_Exception) == 0 ||
+      PyErr_ExceptionMatches(PyExc_MemoryError) != 0) {
+    throw PythonError{};
+  }
+  const std::string cause = takeCause();
+  state.fail(FERRULE_INVALID_ARGUMENT, subject + ": expected a dense tensor on device cpu, got " +
+                                           describe(tensor) + " (" + cause + ")");
+}
+
+PyType_Spec& hostSpec() {
+  static std::array properties = {PyGetSetDef{"borrows_threads", borrowsThreads}, PyGetSetDef{}};
+  static std::array slots = {slot(Py_tp_new, newHost), slot(Py_tp_dealloc, Boxed<Host>::destroy),
+                             slot(Py_tp_getset, properties.data()), PyType_Slot{}};
+  static PyType_Spec spec = {"ferrule._native.Host", sizeof(Boxed<Host>), 0, Py_TPFLAGS_DEFAULT,
+                             slots.data()};
+  return spec;
+}
+
+}  // namespace ferrule::python

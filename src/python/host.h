@@ -1,0 +1,48 @@
+// The tensor library that Python hands over: its tensors, its allocator and its threads.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "python/dlpack.h"
+#include "python/module.h"
+
+namespace ferrule::python {
+
+/// Every method but `parallelFor` needs the GIL.
+class Host {
+ public:
+  Host(Ref allocator, Ref exporter, Ref isLazy, const std::string& threadLibrary);
+
+  /// A view that is valid while the caller holds the tensor.
+  View borrow(PyObject* tensor);
+
+  /// A view that keeps the memory alive, even if the tensor is later given other storage.
+  View hold(PyObject* tensor) const;
+
+  /// A new tensor of this layout, and its address.
+  std::pair<Ref, void*> allocate(const DLTensor& layout);
+
+  bool lendsThreads() const;
+  void parallelFor(int32_t workers, ferrule_work work, void* argument) const;
+
+ private:
+  using Range = void (*)(int64_t begin, int64_t end, void* context);
+  using TorchParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain, Range, void*);
+
+  View viewOfMemory(PyObject* tensor);
+  PyObject* allocatorFor(DLDataType type);
+
+  Ref allocator_;
+  Ref exporter_;
+  Ref isLazy_;  ///< may be None
+  TorchParallelFor parallelFor_ = nullptr;
+  Exchange exchange_;
+  std::map<std::pair<uint8_t, uint8_t>, Ref> allocators_;  ///< by type code and width
+};
+
+/// Replaces the exception from a failed `borrow` or `hold` with one that names the tensor.
+[[noreturn]] void refuseTensor(const ModuleState& state, const std::string& subject,
+                               PyObject* tensor);
+
+}  // namespace ferrule::python

@@ -1,0 +1,91 @@
+#include "python/module.h"
+
+#include "python/compiler.h"
+
+namespace ferrule::python {
+namespace {
+
+PyObject* addError(PyObject* module, const std::string& name, PyObject* base) {
+  PyObject* error = check(PyErr_NewException(("ferrule._native." + name).c_str(), base, nullptr));
+  check(PyModule_AddObjectRef(module, name.c_str(), error));
+  return error;
+}
+
+void addErrors(PyObject* module, ModuleState& state) {
+  state.error = addError(module, "Error", PyExc_RuntimeError);
+  PyObject* mismatch = addError(module, "Mismatch", state.error);
+  auto& errors = state.errorByStatus;
+  errors.fill(state.error);
+  errors[FERRULE_OUT_OF_MEMORY] = PyExc_MemoryError;
+  errors[FERRULE_INVALID_ARGUMENT] = addError(module, "InvalidInput", state.error);
+  errors[FERRULE_UNSUPPORTED] = addError(module, "Unsupported", state.error);
+  errors[FERRULE_BAD_PROGRAM] = addError(module, "BadProgram", state.error);
+  errors[FERRULE_WRONG_CPU] = errors[FERRULE_BAD_PROGRAM];
+  errors[FERRULE_SIZE_MISMATCH] = addError(module, "SizeMismatch", mismatch);
+  errors[FERRULE_STRIDE_MISMATCH] = addError(module, "StrideMismatch", mismatch);
+  errors[FERRULE_OVERLAP] = addError(module, "Overlap", state.error);
+  errors[FERRULE_KERNEL_ERROR] = addError(module, "KernelError", state.error);
+}
+
+PyTypeObject* addType(PyObject* module, PyType_Spec& spec) {
+  auto* type =
+      reinterpret_cast<PyTypeObject*>(check(PyType_FromModuleAndSpec(module, &spec, nullptr)));
+  check(PyModule_AddType(module, type));
+  return type;
+}
+
+int initialize(PyObject* module) {
+  return -guardedCallback([&] {
+    ModuleState& state = ModuleState::of(module);
+    addErrors(module, state);
+    state.hostType = addType(module, hostSpec());
+    state.storeType = addType(module, storeSpec());
+    addType(module, programSpec());
+  });
+}
+
+PyObject* instructionSets(PyObject* /*module*/, PyObject* /*unused*/) {
+  return guarded([] {
+    Ref names = own(PyList_New(0));
+    for (size_t index = 0; ferrule_instruction_set(index) != nullptr; ++index) {
+      append(names, toPython(ferrule_instruction_set(index)));
+    }
+    return names;
+  });
+}
+
+}  // namespace
+
+void ModuleState::fail(ferrule_status status, std::string_view message) const {
+  const bool known = status >= 0 && status < std::ssize(errorByStatus);
+  PyErr_SetObject(known ? errorByStatus[status] : error, toPython(message).get());
+  throw PythonError{};
+}
+
+void ModuleState::check(ferrule_status status, char* message, void (*freeMessage)(char*)) const {
+  if (status == FERRULE_OK) return;
+  const std::unique_ptr<char, void (*)(char*)> owned(message, freeMessage);
+  if (PyErr_Occurred() != nullptr) throw PythonError{};  // from a callback
+  fail(status, message != nullptr ? message : "out of memory");
+}
+
+}  // namespace ferrule::python
+
+PyMODINIT_FUNC PyInit__native() {  // NOLINT(bugprone-reserved-identifier)
+  using namespace ferrule::python;
+  static std::array functions = {
+      method("instruction_sets", instructionSets, METH_NOARGS),
+      method("compiler_id", compilerId, METH_NOARGS),
+      method("operators", operators, METH_NOARGS),
+      method("compile", compile, METH_VARARGS | METH_KEYWORDS),
+      PyMethodDef{},
+  };
+  static std::array slots = {PyModuleDef_Slot{Py_mod_exec, reinterpret_cast<void*>(initialize)},
+                             PyModuleDef_Slot{}};
+  static PyModuleDef definition = {.m_base = PyModuleDef_HEAD_INIT,
+                                   .m_name = "ferrule._native",
+                                   .m_size = sizeof(ModuleState),
+                                   .m_methods = functions.data(),
+                                   .m_slots = slots.data()};
+  return PyModuleDef_Init(&definition);
+}

@@ -1,0 +1,191 @@
+// The class Program, whose `run` is the path of every call of a compiled model.
+#include <algorithm>
+#include <vector>
+
+#include "python/host.h"
+#include "python/module.h"
+#include "python/store.h"
+
+namespace ferrule::python {
+namespace {
+
+constexpr const char* kEntry = "main";
+
+struct Program {
+  Ref store;
+  Host* host = nullptr;  ///< kept alive by the store
+  std::unique_ptr<ferrule_program, Freeing<ferrule_program_free>> code;
+  std::unique_ptr<ferrule_instance, Freeing<ferrule_instance_free>> instance;
+};
+
+int32_t toThreads(PyObject* number) {
+  const long long threads = PyLong_AsLongLong(number);
+  if (threads == -1 && PyErr_Occurred() != nullptr) throw PythonError{};
+  return static_cast<int32_t>(std::clamp<long long>(threads, INT32_MIN, INT32_MAX));
+}
+
+/// One call into the runtime, and the context of its callbacks.
+class Call {
+ public:
+  Call(PyObject* self, PyObject* threads)
+      : state_(ModuleState::of(Py_TYPE(self))),
+        program_(Boxed<Program>::of(self)),
+        options_{.struct_size = sizeof(ferrule_options),
+                 .threads = toThreads(threads),
+                 .context = this,
+                 .allocate = allocate,
+                 .parallel_for = program_.host->lendsThreads() ? parallelFor : nullptr,
+                 .on_start = [](void* context) { of(context).gil_.release(); }} {}
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+
+  void prepare() {
+    char* message = nullptr;
+    gil_.release();
+    const ferrule_status status =
+        ferrule_instance_prepare(program_.instance.get(), &options_, &message);
+    gil_.acquire();
+    state_.check(status, message);
+  }
+
+  /// Returns the list of outputs. A mismatch that is tolerated gives None.
+  Ref run(PyObject* sequence, bool tolerateMismatch) {
+    // A tuple, since another thread could empty a list while the GIL is released.
+    const Ref tensors = own(PySequence_Tuple(sequence));
+    std::vector<DLTensor> inputs(PyTuple_Size(tensors.get()));
+    for (Py_ssize_t index = 0; index < std::ssize(inputs); ++index) {
+      inputs[index] = viewInput(PyTuple_GetItem(tensors.get(), index), index);
+    }
+    results_ = own(PyList_New(0));
+    char* message = nullptr;
+    const ferrule_status status = ferrule_instance_run(
+        program_.instance.get(), kEntry, inputs.data(), inputs.size(), &options_, &message);
+    gil_.acquire();
+    if (tolerateMismatch &&
+        (status == FERRULE_SIZE_MISMATCH || status == FERRULE_STRIDE_MISMATCH)) {
+      ferrule_message_free(message);
+      return none();
+    }
+    state_.check(status, message);
+    return std::move(results_);
+  }
+
+  Ref profile(PyObject* sequence) {
+    times_ = own(PyList_New(0));
+    options_.on_profile = recordTime;
+    run(sequence, false);
+    if (PyErr_Occurred() != nullptr) throw PythonError{};
+    return std::move(times_);
+  }
+
+ private:
+  static Call& of(void* context) { return *static_cast<Call*>(context); }
+
+  static int allocate(void* context, size_t /*index*/, const DLTensor* layout, void** data) {
+    return guardedCallback([&] {
+      const auto [tensor, address] = of(context).program_.host->allocate(*layout);
+      append(of(context).results_, tensor);
+      *data = address;
+    });
+  }
+
+  static void parallelFor(void* context, int32_t workers, ferrule_work work, void* argument) {
+    of(context).program_.host->parallelFor(workers, work, argument);
+  }
+
+  static void recordTime(void* context, const char* label, double seconds) {
+    of(context).gil_.acquire();
+    if (PyErr_Occurred() != nullptr) return;
+    guardedCallback([&] {
+      append(of(context).times_, own(Py_BuildValue("Od", toPython(label).get(), seconds)));
+    });
+  }
+
+  std::string subjectOf(size_t index) const {
+    const char* name = ferrule_program_input_name(program_.code.get(), kEntry, index);
+    if (name == nullptr) return "argument " + std::to_string(index);
+    return std::string("argument '") + name + "'";
+  }
+
+  DLTensor viewInput(PyObject* tensor, size_t index) {
+    View view;
+    try {
+      view = program_.host->borrow(tensor);
+    } catch (const PythonError&) {
+      refuseTensor(state_, subjectOf(index), tensor);
+    }
+    if (!view.writable &&
+        ferrule_program_input_is_written(program_.code.get(), kEntry, index) != 0) {
+      state_.fail(FERRULE_INVALID_ARGUMENT,
+                  subjectOf(index) +
+                      " is written to, but is read-only or a lazily negated view; pass a clone");
+    }
+    if (view.capsule) capsules_.push_back(std::move(view.capsule));
+    return view.tensor;
+  }
+
+  const ModuleState& state_;
+  const Program& program_;
+  ferrule_options options_;
+  Gil gil_;
+  std::vector<Ref> capsules_;
+  Ref results_;
+  Ref times_;
+};
+
+PyObject* newProgram(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
+  return guarded([&] {
+    const ModuleState& state = ModuleState::of(type);
+    PyObject* data = nullptr;
+    PyObject* storeObject = nullptr;
+    parse(arguments, keywords, "SO!:Program", {"data", "store", nullptr}, &data, state.storeType,
+          &storeObject);
+    const Store& store = Boxed<Store>::of(storeObject);
+    Program program{share(storeObject), &Boxed<Host>::of(store.host.get())};
+    ferrule_program* code = nullptr;
+    state.call(ferrule_program_load, PyBytes_AsString(data), PyBytes_Size(data), &code);
+    program.code.reset(code);
+    ferrule_instance* instance = nullptr;
+    state.call(ferrule_instance_create, code, store.handle.get(), &instance);
+    program.instance.reset(instance);
+    return Boxed<Program>::create(type, std::move(program));
+  });
+}
+
+PyObject* prepare(PyObject* self, PyObject* threads) {
+  return guarded([&] {
+    Call(self, threads).prepare();
+    return none();
+  });
+}
+
+enum class Mode : uint8_t { Run, TryRun, Profile };
+
+template <Mode mode>
+PyObject* run(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
+  if (count != 2) {
+    return PyErr_Format(PyExc_TypeError, "expected inputs and threads, got %zd arguments", count);
+  }
+  return guarded([&] {
+    Call call(self, arguments[1]);
+    if (mode == Mode::Profile) return call.profile(arguments[0]);
+    return call.run(arguments[0], mode == Mode::TryRun);
+  });
+}
+
+}  // namespace
+
+PyType_Spec& programSpec() {
+  static std::array methods = {method("prepare", prepare, METH_O),
+                               method("run", run<Mode::Run>, METH_FASTCALL),
+                               method("try_run", run<Mode::TryRun>, METH_FASTCALL),
+                               method("profile", run<Mode::Profile>, METH_FASTCALL), PyMethodDef{}};
+  static std::array slots = {slot(Py_tp_new, newProgram),
+                             slot(Py_tp_dealloc, Boxed<Program>::destroy),
+                             slot(Py_tp_methods, methods.data()), PyType_Slot{}};
+  static PyType_Spec spec = {"ferrule._native.Program", sizeof(Boxed<Program>), 0,
+                             Py_TPFLAGS_DEFAULT, slots.data()};
+  return spec;
+}
+
+}  // namespace ferrule::python

@@ -1,0 +1,66 @@
+#include "python/store.h"
+
+#include "python/host.h"
+#include "python/module.h"
+
+namespace ferrule::python {
+namespace {
+
+PyObject* newStore(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
+  return guarded([&] {
+    const ModuleState& state = ModuleState::of(type);
+    PyObject* host = nullptr;
+    parse(arguments, keywords, "O!:Store", {"host", nullptr}, state.hostType, &host);
+    Store store{share(host), own(PyDict_New())};
+    ferrule_store* handle = nullptr;
+    state.call(ferrule_store_create, &handle);
+    store.handle.reset(handle);
+    return Boxed<Store>::create(type, std::move(store));
+  });
+}
+
+PyObject* bind(PyObject* self, PyObject* arguments) {
+  return guarded([&] {
+    const ModuleState& state = ModuleState::of(Py_TYPE(self));
+    const Store& store = Boxed<Store>::of(self);
+    const char* name = nullptr;
+    PyObject* tensor = nullptr;
+    parse(arguments, nullptr, "sO:bind", {"", "", nullptr}, &name, &tensor);
+    View view;
+    try {
+      view = Boxed<Host>::of(store.host.get()).hold(tensor);
+    } catch (const PythonError&) {
+      refuseTensor(state, std::string("weight '") + name + "'", tensor);
+    }
+    state.call(ferrule_store_bind, store.handle.get(), name, &view.tensor);
+    // The runtime points into the capsule now, so it is leaked if it cannot be recorded.
+    PyObject* capsule = view.capsule.release();
+    check(PyDict_SetItemString(store.capsules.get(), name, capsule));
+    Py_DecRef(capsule);
+    return none();
+  });
+}
+
+int contains(PyObject* self, PyObject* name) {
+  return PyDict_Contains(Boxed<Store>::of(self).capsules.get(), name);
+}
+
+PyObject* preparedBytes(PyObject* self, void* /*unused*/) {
+  return PyLong_FromSize_t(ferrule_store_prepared_bytes(Boxed<Store>::of(self).handle.get()));
+}
+
+}  // namespace
+
+PyType_Spec& storeSpec() {
+  static std::array methods = {method("bind", bind, METH_VARARGS), PyMethodDef{}};
+  static std::array properties = {PyGetSetDef{"prepared_bytes", preparedBytes}, PyGetSetDef{}};
+  static std::array slots = {
+      slot(Py_tp_new, newStore),           slot(Py_tp_dealloc, Boxed<Store>::destroy),
+      slot(Py_tp_methods, methods.data()), slot(Py_tp_getset, properties.data()),
+      slot(Py_sq_contains, contains),      PyType_Slot{}};
+  static PyType_Spec spec = {"ferrule._native.Store", sizeof(Boxed<Store>), 0, Py_TPFLAGS_DEFAULT,
+                             slots.data()};
+  return spec;
+}
+
+}  // namespace ferrule::python

@@ -1,0 +1,28 @@
+// One call of an entry, from checked inputs to finished outputs.
+#pragma once
+
+#include <span>
+
+#include "ferrule/runtime.h"
+#include "runtime/loaded_program.h"
+#include "runtime/store.h"
+#include "runtime/workspace.h"
+
+namespace ferrule::runtime {
+
+/// `workspace.sizes` must hold the result of matching `inputs` against the entry's signature.
+struct Call {
+  const LoadedProgram& program;
+  const Entry& entry;
+  std::span<const DLTensor> inputs;
+  const ferrule_options& options;
+  Workspace& workspace;
+};
+
+/// Asks the host for each output.
+void allocateOutputs(const Call& call);
+
+/// Runs the steps. Throws Failure if a kernel reports one.
+void execute(const Call& call, const Constants& constants);
+
+}  // namespace ferrule::runtime

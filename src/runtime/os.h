@@ -1,0 +1,42 @@
+// Everything that the runtime asks of the operating system.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+namespace ferrule::runtime::os {
+
+struct Unmap {
+  size_t bytes;
+  void operator()(std::byte* address) const noexcept;
+};
+
+/// Whole pages, which go back to the system with the pointer.
+using Pages = std::unique_ptr<std::byte, Unmap>;
+
+constexpr int64_t kHugePageBytes = int64_t{2} << 20;
+
+/// Writable memory, never null. Large blocks lie in huge pages where the system grants them: a
+/// matmul that streams its weights through small pages spends much of its time on TLB misses.
+Pages allocatePages(int64_t bytes);
+
+/// A copy of `code` that can be executed and cannot be written.
+Pages mapCode(std::span<const uint8_t> code);
+
+void yield();
+
+/// Sleeps unless `word` differs from `value`. May return early.
+void park(const std::atomic<uint32_t>& word, uint32_t value);
+void unpark(const std::atomic<uint32_t>& word);
+
+/// Differs in a child after fork(), where the parent's other threads do not exist.
+uint32_t forkGeneration();
+
+#if defined(__aarch64__)
+bool hasNeon();
+#endif
+
+}  // namespace ferrule::runtime::os

@@ -1,0 +1,205 @@
+#include "runtime/signature.h"
+
+#include <algorithm>
+
+#include "runtime/checked.h"
+#include "runtime/overlap.h"
+#include "runtime/tensor.h"
+#include "runtime/verify.h"
+
+namespace ferrule::runtime {
+namespace {
+
+using Inputs = std::span<const DLTensor>;
+
+Subject subjectOf(const TensorSpec& spec) { return {"argument", spec.name}; }
+
+/// The id of the entry's symbol that `size` is, if it is one alone.
+std::optional<size_t> symbolAt(const Entry& entry, SizeRef size) {
+  const SizeOp& op = entry.sizes[size];
+  if (op.kind != SizeOp::Kind::Symbol || op.a == std::ssize(entry.symbols)) return std::nullopt;
+  return op.a;
+}
+
+bool inRange(int64_t value, const Symbol& symbol) {
+  return value >= symbol.min && value <= symbol.max;
+}
+
+std::string rangeText(const Symbol& symbol) {
+  if (symbol.max == INT64_MAX) return toText("of at least ", symbol.min);
+  return toText("from ", symbol.min, " to ", symbol.max);
+}
+
+int64_t floorDivide(int64_t a, int64_t b) {
+  if (b == 0) return 0;
+  if (b == -1) return checkedMul(a, -1);
+  return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+}
+
+int64_t evaluate(const SizeOp& op, const Sizes& sizes) {
+  const std::vector<int64_t>& earlier = sizes.values;
+  switch (op.kind) {
+    case SizeOp::Kind::Constant:
+      break;
+    case SizeOp::Kind::Symbol:
+      return sizes.symbols[op.a];
+    case SizeOp::Kind::Add:
+      return checkedAdd(earlier[op.a], earlier[op.b]);
+    case SizeOp::Kind::Mul:
+      return checkedMul(earlier[op.a], earlier[op.b]);
+    case SizeOp::Kind::FloorDiv:
+      return floorDivide(earlier[op.a], earlier[op.b]);
+    case SizeOp::Kind::Min:
+      return std::min(earlier[op.a], earlier[op.b]);
+    case SizeOp::Kind::Max:
+      return std::max(earlier[op.a], earlier[op.b]);
+  }
+  return op.a;
+}
+
+void checkTypes(const Entry& entry, Inputs inputs) {
+  if (inputs.size() != entry.inputs.size()) {
+    throw Failure(FERRULE_INVALID_ARGUMENT, "expected ", entry.inputs.size(),
+                  entry.inputs.size() == 1 ? " tensor" : " tensors", ", got ", inputs.size());
+  }
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const TensorSpec& spec = entry.inputs[index];
+    checkReadable(inputs[index], subjectOf(spec));
+    checkType(inputs[index], spec.type, spec.sizes.size(), subjectOf(spec));
+  }
+}
+
+Mismatch matchSizes(const Entry& entry, Inputs inputs, const Sizes& sizes) {
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const TensorSpec& spec = entry.inputs[index];
+    for (size_t axis = 0; axis < spec.sizes.size(); ++axis) {
+      if (inputs[index].shape[axis] == sizes[spec.sizes[axis]]) continue;
+      const auto symbol = symbolAt(entry, spec.sizes[axis]);
+      return Failure(
+          FERRULE_SIZE_MISMATCH, subjectOf(spec), ": expected sizes ", sizes[spec.sizes], ", got ",
+          sizesOf(inputs[index]),
+          symbol ? toText("; axis ", axis, " must equal ", entry.symbols[*symbol].name) : "");
+    }
+  }
+  return std::nullopt;
+}
+
+Mismatch matchGuards(const Entry& entry, const Sizes& sizes) {
+  for (const Guard& guard : entry.guards) {
+    if (sizes[guard.condition] >= 0) continue;
+    std::string values;
+    for (size_t id = 0; id < entry.symbols.size(); ++id) {
+      values += toText(id == 0 ? ", got " : ", ", entry.symbols[id].name, " = ", sizes.symbols[id]);
+    }
+    return Failure(FERRULE_SIZE_MISMATCH, "expected ", guard.text, values);
+  }
+  return std::nullopt;
+}
+
+Mismatch matchStrides(const Entry& entry, Inputs inputs, const Sizes& sizes) {
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const TensorSpec& spec = entry.inputs[index];
+    if (hasStrides(inputs[index], [&](size_t axis) { return sizes[spec.strides[axis]]; })) continue;
+    return Failure(FERRULE_STRIDE_MISMATCH, subjectOf(spec), ": expected strides ",
+                   sizes[spec.strides], ", got ", stridesOf(inputs[index]));
+  }
+  return std::nullopt;
+}
+
+void checkOverlap(const Entry& entry, Inputs inputs) {
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const TensorSpec& spec = entry.inputs[index];
+    if (!spec.written) continue;
+    if (mayOverlapItself(inputs[index])) {
+      throw Failure(FERRULE_OVERLAP, subjectOf(spec),
+                    " is written to, but its elements overlap in memory (sizes ",
+                    sizesOf(inputs[index]), ", strides ", stridesOf(inputs[index]),
+                    "); pass a clone");
+    }
+    for (size_t other = 0; other < inputs.size(); ++other) {
+      if (other == index || !mayOverlap(inputs[index], inputs[other])) continue;
+      throw Failure(FERRULE_OVERLAP, subjectOf(spec), " is written to, but overlaps ",
+                    subjectOf(entry.inputs[other]), " in memory; pass a clone of one of them");
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<int64_t> Sizes::operator[](std::span<const SizeRef> sizes) const {
+  std::vector<int64_t> result(sizes.size());
+  std::ranges::transform(sizes, result.begin(), [&](SizeRef size) { return values[size]; });
+  return result;
+}
+
+Signature::Signature(const Entry& entry) : entry_(&entry) {
+  std::vector<bool> found(entry.symbols.size());
+  const auto collect = [&](std::vector<SizeRef> TensorSpec::* field, std::vector<Source>& sources) {
+    for (size_t input = 0; input < entry.inputs.size(); ++input) {
+      const std::vector<SizeRef>& numbers = entry.inputs[input].*field;
+      for (size_t axis = 0; axis < numbers.size(); ++axis) {
+        const auto symbol = symbolAt(entry, numbers[axis]);
+        if (!symbol || found[*symbol]) continue;
+        found[*symbol] = true;
+        sources.push_back({*symbol, input, axis});
+      }
+    }
+  };
+  collect(&TensorSpec::sizes, fromSizes_);
+  collect(&TensorSpec::strides, fromStrides_);
+  // "prepare" may list the model's symbols, so that ids agree, but it cannot depend on them.
+  if (entry.name == "prepare") return;
+  for (size_t id = 0; id < found.size(); ++id) {
+    if (!found[id]) failDamaged(toText("no input gives the value of ", entry.symbols[id].name));
+  }
+}
+
+Mismatch Signature::readSymbols(Inputs inputs, int threads, Sizes& sizes) const {
+  sizes.symbols.resize(entry_->symbols.size() + 1);
+  sizes.symbols.back() = threads;
+  for (const Source& source : fromSizes_) {
+    const Symbol& symbol = entry_->symbols[source.symbol];
+    const int64_t size = inputs[source.input].shape[source.axis];
+    if (!inRange(size, symbol)) {
+      return Failure(FERRULE_SIZE_MISMATCH, subjectOf(entry_->inputs[source.input]),
+                     ": expected a size ", rangeText(symbol), " on axis ", source.axis,
+                     ", got sizes ", sizesOf(inputs[source.input]));
+    }
+    sizes.symbols[source.symbol] = size;
+  }
+  // A stride out of range is reported later, since a wrong size takes precedence.
+  for (const Source& source : fromStrides_) {
+    const Symbol& symbol = entry_->symbols[source.symbol];
+    sizes.symbols[source.symbol] =
+        std::clamp(strideOf(inputs[source.input], source.axis), symbol.min, symbol.max);
+  }
+  return std::nullopt;
+}
+
+Mismatch Signature::matchStrideSymbols(Inputs inputs) const {
+  for (const Source& source : fromStrides_) {
+    const Symbol& symbol = entry_->symbols[source.symbol];
+    if (inRange(strideOf(inputs[source.input], source.axis), symbol)) continue;
+    return Failure(FERRULE_STRIDE_MISMATCH, subjectOf(entry_->inputs[source.input]),
+                   ": expected a stride ", rangeText(symbol), " on axis ", source.axis,
+                   ", got strides ", stridesOf(inputs[source.input]));
+  }
+  return std::nullopt;
+}
+
+Mismatch Signature::match(Inputs inputs, int threads, Sizes& sizes) const {
+  checkTypes(*entry_, inputs);
+  if (auto mismatch = readSymbols(inputs, threads, sizes)) return mismatch;
+  sizes.values.resize(entry_->sizes.size());
+  for (size_t position = 0; position < entry_->sizes.size(); ++position) {
+    sizes.values[position] = evaluate(entry_->sizes[position], sizes);
+  }
+  if (auto mismatch = matchSizes(*entry_, inputs, sizes)) return mismatch;
+  if (auto mismatch = matchGuards(*entry_, sizes)) return mismatch;
+  if (auto mismatch = matchStrideSymbols(inputs)) return mismatch;
+  if (auto mismatch = matchStrides(*entry_, inputs, sizes)) return mismatch;
+  checkOverlap(*entry_, inputs);
+  return std::nullopt;
+}
+
+}  // namespace ferrule::runtime

@@ -1,0 +1,54 @@
+// Checks a call's inputs against what an entry was compiled for, and derives the call's sizes.
+#pragma once
+
+#include <dlpack/dlpack.h>
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "runtime/failure.h"
+#include "runtime/program.h"
+
+namespace ferrule::runtime {
+
+/// The numbers of one call.
+struct Sizes {
+  std::vector<int64_t> symbols;  ///< the entry's, then the number of threads
+  std::vector<int64_t> values;   ///< by SizeRef
+
+  int64_t operator[](SizeRef size) const { return values[size]; }
+  std::vector<int64_t> operator[](std::span<const SizeRef> sizes) const;
+};
+
+/// Why inputs need another capture. It is returned, not thrown, since a host that holds several
+/// captures tries them in turn at every call.
+using Mismatch = std::optional<Failure>;
+
+class Signature {
+ public:
+  /// The entry must be verified, and must outlive this.
+  explicit Signature(const Entry& entry);
+
+  const Entry& entry() const { return *entry_; }
+
+  /// Fills `sizes`. Throws Failure for inputs that no capture of the same model would take.
+  Mismatch match(std::span<const DLTensor> inputs, int threads, Sizes& sizes) const;
+
+ private:
+  /// Where a symbol's value is read.
+  struct Source {
+    size_t symbol = 0;
+    size_t input = 0;
+    size_t axis = 0;
+  };
+
+  Mismatch readSymbols(std::span<const DLTensor> inputs, int threads, Sizes& sizes) const;
+  Mismatch matchStrideSymbols(std::span<const DLTensor> inputs) const;
+
+  const Entry* entry_;
+  std::vector<Source> fromSizes_;
+  std::vector<Source> fromStrides_;
+};
+
+}  // namespace ferrule::runtime

@@ -1,0 +1,128 @@
+#include "runtime/store.h"
+
+#include <algorithm>
+
+#include "runtime/checked.h"
+#include "runtime/tensor.h"
+
+namespace ferrule::runtime {
+namespace {
+
+constexpr int64_t kBufferAlignment = 64;
+
+void checkWeight(const DLTensor& tensor, const Weight& weight) {
+  const Subject subject{"weight", weight.name};
+  checkType(tensor, weight.type, weight.sizes.size(), subject);
+  if (!std::ranges::equal(sizesOf(tensor), weight.sizes)) {
+    throw Failure(FERRULE_INVALID_ARGUMENT, subject, ": expected sizes ", weight.sizes, ", got ",
+                  sizesOf(tensor));
+  }
+  if (!hasStrides(tensor, [&](size_t axis) { return weight.strides[axis]; })) {
+    throw Failure(FERRULE_INVALID_ARGUMENT, subject, ": expected strides ", weight.strides,
+                  ", got ", stridesOf(tensor));
+  }
+}
+
+[[noreturn]] void failUnbound(std::span<const std::string_view> names) {
+  constexpr size_t kListed = 8;
+  std::string list;
+  for (std::string_view name : names.first(std::min(names.size(), kListed))) {
+    list += toText(list.empty() ? "'" : ", '", name, "'");
+  }
+  if (names.size() > kListed) list += toText(" and ", names.size() - kListed, " more");
+  throw Failure(FERRULE_INVALID_ARGUMENT, "bind these weights before running: ", list);
+}
+
+/// Places the chosen buffers side by side in one block, so that small ones get huge pages too.
+os::Pages place(std::span<const Prepared> buffers, std::span<const size_t> chosen,
+                std::vector<void*>& addresses) {
+  std::vector<int64_t> offsets = {0};
+  for (size_t index : chosen) {
+    const int64_t bytes = roundUp(static_cast<int64_t>(buffers[index].bytes), kBufferAlignment);
+    offsets.push_back(checkedAdd(offsets.back(), bytes));
+  }
+  os::Pages block = os::allocatePages(offsets.back());
+  for (size_t position = 0; position < chosen.size(); ++position) {
+    addresses[chosen[position]] = block.get() + offsets[position];
+  }
+  return block;
+}
+
+}  // namespace
+
+void Store::bind(const std::string& name, const DLTensor& tensor) {
+  const Subject subject{"weight", name};
+  checkReadable(tensor, subject);
+  const auto sizes = sizesOf(tensor);
+  BoundWeight weight{tensor, {sizes.begin(), sizes.end()}, stridesOf(tensor)};
+  weight.tensor.shape = weight.sizes.data();
+  weight.tensor.strides = weight.strides.data();
+  const std::scoped_lock lock(mutex_);
+  if (!weights_.try_emplace(name, std::move(weight)).second) {
+    throw Failure(FERRULE_INVALID_ARGUMENT, subject,
+                  " is already bound; new weights need a new store");
+  }
+}
+
+std::vector<void*> Store::findWeights(std::span<const Weight> weights) const {
+  std::vector<void*> addresses;
+  std::vector<std::string_view> unbound;
+  for (const Weight& weight : weights) {
+    const auto bound = weights_.find(weight.name);
+    if (bound == weights_.end()) {
+      unbound.emplace_back(weight.name);
+      continue;
+    }
+    checkWeight(bound->second.tensor, weight);
+    addresses.push_back(dataOf(bound->second.tensor));
+  }
+  if (!unbound.empty()) failUnbound(unbound);
+  return addresses;
+}
+
+void Store::prepareMissing(std::span<const Prepared> buffers, Constants constants,
+                           const std::function<void(const Constants&)>& fill) {
+  std::map<std::string, Buffer> added;
+  std::vector<size_t> missing;
+  std::vector<size_t> present;
+  for (size_t index = 0; index < buffers.size(); ++index) {
+    const std::string& key = buffers[index].key;
+    const bool isNew = !prepared_.contains(key) && added.try_emplace(key).second;
+    (isNew ? missing : present).push_back(index);
+  }
+  if (missing.empty()) return;
+
+  // Other calls may be reading the buffers that exist, so their second filling is thrown away.
+  constants.prepared.resize(buffers.size());
+  os::Pages kept = place(buffers, missing, constants.prepared);
+  const os::Pages discarded = place(buffers, present, constants.prepared);
+  fill(constants);
+
+  size_t bytes = 0;
+  for (size_t index : missing) {
+    added[buffers[index].key] = {constants.prepared[index], buffers[index].bytes};
+    bytes += buffers[index].bytes;
+  }
+  blocks_.push_back(std::move(kept));
+  prepared_.merge(added);
+  preparedBytes_ += bytes;
+}
+
+Constants Store::resolve(const Program& program,
+                         const std::function<void(const Constants&)>& fill) {
+  const std::scoped_lock lock(mutex_);
+  Constants constants{findWeights(program.weights), {}};
+  prepareMissing(program.prepared, constants, fill);
+  for (const Prepared& wanted : program.prepared) {
+    const Buffer& buffer = prepared_.at(wanted.key);
+    if (buffer.bytes != wanted.bytes) {
+      throw Failure(FERRULE_INVALID_ARGUMENT, "the store holds ", buffer.bytes, " bytes of '",
+                    wanted.key, "', but the program expects ", wanted.bytes,
+                    "; give each model its own store");
+    }
+    constants.prepared.push_back(buffer.data);
+  }
+  return constants;
+}
+
+}  // namespace ferrule::runtime
