@@ -28,6 +28,11 @@ void expectType(Reg reg, Type type, std::string_view role) {
   FERRULE_CHECK(reg.type == type, role, " must be ", type, ", not ", reg.type);
 }
 
+/// One Bool for all lanes of `masked`, or one for each.
+void expectMask(Reg mask, Type masked) {
+  if (mask.type != kCondition) expectType(mask, {DType::Bool, masked.lanes}, "a mask");
+}
+
 Instruction make(Opcode opcode, Regs operands, std::vector<int64_t> immediates = {}) {
   Instruction instruction;
   instruction.opcode = opcode;
@@ -190,7 +195,7 @@ Reg Builder::apply(ScalarOp op, Regs operands) {
 
   if (isSelect) {
     const Reg condition = operands[0];
-    if (condition.type != kCondition) expectType(condition, {DType::Bool, type.lanes}, "a mask");
+    expectMask(condition, type);
     if (const auto value = known(condition)) return operands[*value != 0 ? 1 : 2];
     if (operands[1].id == operands[2].id) return operands[1];
   } else if (op == ScalarOp::Neg && known(operands[0])) {
@@ -311,12 +316,12 @@ Reg Builder::offset(Reg pointer, Reg elements, int64_t elementBytes) {
 Reg Builder::load(Type type, Reg pointer, Reg mask) {
   expectType(pointer, Type::address(), "a load's address");
   if (!mask) return state_->emit(make(Opcode::Load, {pointer}, {0}), {type})[0];
+  expectMask(mask, type);
   if (mask.type.lanes == 1 || known(mask)) {
     return choose(
         extract(mask, 0), [&] { return Regs{load(type, pointer)}; },
         [&] { return Regs{constant(int64_t{0}, type)}; })[0];
   }
-  expectType(mask, {DType::Bool, type.lanes}, "a load's mask");
   return state_->emit(make(Opcode::Load, {pointer, mask}, {0}), {type})[0];
 }
 
@@ -327,12 +332,12 @@ Reg Builder::loadInvariant(Type type, Reg pointer) {
 
 void Builder::store(Reg value, Reg pointer, Reg mask) {
   expectType(pointer, Type::address(), "a store's address");
+  if (mask) expectMask(mask, value.type);
   if (!mask) {
     state_->emit(make(Opcode::Store, {value, pointer}));
   } else if (mask.type.lanes == 1 || known(mask)) {
     when(extract(mask, 0), [&] { store(value, pointer); });
   } else {
-    expectType(mask, {DType::Bool, value.type.lanes}, "a store's mask");
     state_->emit(make(Opcode::Store, {value, pointer, mask}));
   }
 }
@@ -355,9 +360,9 @@ Regs Builder::loop(Reg begin, Reg end, Reg step, const Regs& initial,
   };
   const std::optional<int64_t> stride = known(step);
   FERRULE_CHECK(stride.value_or(1) > 0, "a loop's step must be positive");
-  if (const auto extent = known(sub(end, begin))) {
-    if (*extent <= 0) return initial;
-    if (*extent <= stride.value_or(1)) return iterate(begin, initial);
+  if (known(less(begin, end)) == 0) return initial;
+  if (const auto extent = known(sub(end, begin)); extent > 0 && extent <= stride.value_or(1)) {
+    return iterate(begin, initial);
   }
 
   Instruction instruction = make(Opcode::Loop, {begin, end, step});

@@ -1,6 +1,7 @@
 #include "codegen/cpu/mlir_text.h"
 
 #include <algorithm>
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -85,7 +86,8 @@ class ModuleEmitter {
       const std::vector<MlirValue> operands = valuesOf(instruction.operands);
       switch (instruction.opcode) {
         case Opcode::Store:
-          store(operands);
+          store(operands.at(0), operands.at(1),
+                operands.size() > 2 ? std::optional(operands[2]) : std::nullopt);
           break;
         case Opcode::Prefetch:
           prefetch(operands.at(0), instruction.immediates.at(0));
@@ -198,18 +200,24 @@ class ModuleEmitter {
                        ") -> ", type);
   }
 
-  void store(Values operands) {
-    const MlirValue value = writeCast(out_, operands[0], inMemory(operands[0].type).dtype);
+  void store(MlirValue value, MlirValue pointer, std::optional<MlirValue> mask) {
+    value = writeCast(out_, value, inMemory(value.type).dtype);
     const int alignment = byteSize(value.type.dtype);
-    if (operands.size() == 2) {
-      out_.write("llvm.store ", value, ", ", operands[1], " {alignment = ", alignment,
-                 "} : ", value.type, ", !llvm.ptr\n");
-      return;
+    if (isa_ == Isa::Neon && alignment == 1 && value.type.lanes == 3) {
+      // LLVM 22 stores the wrong bytes if these three were truncated from 64 bits.
+      const Type three = {DType::Bool, 3};
+      if (!mask) mask = out_.constant(int64_t{1}, three);
+      mask = shuffle(*mask, out_.constant(int64_t{0}, three), {0, 1, 2, 3}, {DType::Bool, 4});
+      value = shuffle(value, value, {0, 1, 2, 2}, {value.type.dtype, 4});
     }
-    const MlirValue mask = operands[2];
-    out_.write("llvm.intr.masked.store ", value, ", ", operands[1], ", ", mask,
-               " {alignment = ", alignment, " : i32} : ", value.type, ", ", mask.type,
-               " into !llvm.ptr\n");
+    if (mask) {
+      out_.write("llvm.intr.masked.store ", value, ", ", pointer, ", ", *mask,
+                 " {alignment = ", alignment, " : i32} : ", value.type, ", ", mask->type,
+                 " into !llvm.ptr\n");
+    } else {
+      out_.write("llvm.store ", value, ", ", pointer, " {alignment = ", alignment,
+                 "} : ", value.type, ", !llvm.ptr\n");
+    }
   }
 
   void prefetch(MlirValue pointer, int64_t level) {
