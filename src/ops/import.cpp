@@ -104,7 +104,7 @@ class Importer {
   }
 
   static bool hasElements(const Call& call, size_t result) {
-    return call.isUsed(result) && std::ranges::count(call.sizes(result), Expr(0)) == 0;
+    return call.isUsed(result) && std::ranges::count(call.sizes(result), 0) == 0;
   }
 
   void refuseUnknownDTypes(const Literal& literal) const {

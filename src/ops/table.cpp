@@ -19,8 +19,8 @@ const OperatorTable& operatorTable() {
     OperatorTable all;
     for (const auto addFamily :
          {addActivations, addArithmetic, addAssembly, addAttention, addConvolutions, addFactories,
-          addIndexing, addLogic, addMatmuls, addNormalizations, addPools, addReductions,
-          addUnaryMath, addViews}) {
+          addGathers, addLogic, addMatmuls, addNormalizations, addPools, addReductions,
+          addResampling, addScatters, addUnaryMath, addViews}) {
       addFamily(all);
     }
     return all;

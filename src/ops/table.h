@@ -47,12 +47,14 @@ void addAssembly(OperatorTable& table);
 void addAttention(OperatorTable& table);
 void addConvolutions(OperatorTable& table);
 void addFactories(OperatorTable& table);
-void addIndexing(OperatorTable& table);
+void addGathers(OperatorTable& table);
 void addLogic(OperatorTable& table);
 void addMatmuls(OperatorTable& table);
 void addNormalizations(OperatorTable& table);
 void addPools(OperatorTable& table);
 void addReductions(OperatorTable& table);
+void addResampling(OperatorTable& table);
+void addScatters(OperatorTable& table);
 void addUnaryMath(OperatorTable& table);
 void addViews(OperatorTable& table);
 

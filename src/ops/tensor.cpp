@@ -10,7 +10,7 @@ namespace ferrule::ops {
 
 DType computeType(DType dtype) { return isHalf(dtype) ? DType::F32 : dtype; }
 
-bool Tensor::isEmpty() const { return std::ranges::count(sizes(), Expr(0)) > 0; }
+bool Tensor::isEmpty() const { return std::ranges::count(sizes(), 0) > 0; }
 
 Tensor Tensor::full(Scalar value, const Shape& sizes) const {
   return with(builder_->constant(value, dtype(), sizes));
@@ -69,6 +69,10 @@ Tensor Tensor::unsqueeze(int axis) const {
   return view(result, index);
 }
 
+Tensor Tensor::trim(int most) const {
+  return reshape(Shape(sizes().end() - std::min(most, rank()), sizes().end()));
+}
+
 Tensor Tensor::slice(int axis, const Expr& start, const Expr& length) const {
   return with(builder_->slice(value_, axis, start, length));
 }
@@ -101,6 +105,10 @@ Tensor Tensor::reduceKeeping(ScalarOp op, const std::vector<int>& axes) const {
   return result;
 }
 
+Tensor Tensor::scan(ScalarOp op, int axis) const {
+  return rank() == 0 ? *this : with(builder_->scan(onDType(op, dtype()), value_, axis));
+}
+
 Tensor Tensor::count(const std::vector<int>& axes) const {
   Expr total = 1;
   for (const int axis : axes) total = total * size(axis);
@@ -124,7 +132,7 @@ Shape broadcastSizes(const Shape& a, const Shape& b) {
   Shape result = a;
   for (size_t axis = 0; axis < b.size(); ++axis) {
     Expr& size = result[a.size() - b.size() + axis];
-    if (size == Expr(1)) size = b[axis];
+    if (size == 1) size = b[axis];
   }
   return result;
 }

@@ -51,6 +51,8 @@ class Tensor {
   Tensor unsqueeze(int axis) const;
   /// Rank 0 becomes one element of rank 1, as in operators that take a `dim`.
   Tensor atLeast1d() const { return rank() == 0 ? unsqueeze(0) : *this; }
+  /// Drops leading axes of size 1, as an assignment does, until at most `rank` are left.
+  Tensor trim(int rank) const;
   Tensor slice(int axis, const Expr& start, const Expr& length) const;
   Tensor flip(const std::vector<int>& axes) const;
   /// A vector, spread along `axis` of a tensor of `rank` axes, ready to broadcast.
@@ -62,6 +64,8 @@ class Tensor {
   Tensor reduce(ScalarOp op, const std::vector<int>& axes) const;
   /// As `reduce`, but the axes stay with size 1.
   Tensor reduceKeeping(ScalarOp op, const std::vector<int>& axes) const;
+  /// The inclusive running Add, Mul, Min or Max.
+  Tensor scan(ScalarOp op, int axis) const;
   /// The number of elements that a reduction over the axes folds, in this tensor's dtype.
   Tensor count(const std::vector<int>& axes) const;
   /// The axes stay with size 1.

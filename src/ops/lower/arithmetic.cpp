@@ -21,7 +21,7 @@ Tensor subtract(Call& call, Call::Name from, Call::Name what) {
 }
 
 bool isOneNumber(Call& call, Call::Name name) {
-  return !call.isTensor(name) || product(call.tensor(name).sizes()) == Expr(1);
+  return !call.isTensor(name) || product(call.tensor(name).sizes()) == 1;
 }
 
 /// Eager does not round a factor or a divisor that is one number to the other's half type.

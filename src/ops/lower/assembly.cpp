@@ -21,11 +21,7 @@ Tensor concatenate(Call& call) {
 
 Tensor copy(Call& call) {
   call.ignore({"self", "non_blocking"});  // only the type of `self` matters
-  Tensor from = call.tensor("src", call.dtype());
-  if (from.rank() > call.rank()) {
-    from = from.reshape(Shape(from.sizes().end() - call.rank(), from.sizes().end()));
-  }
-  return from.broadcast(call.sizes());
+  return call.tensor("src", call.dtype()).trim(call.rank()).broadcast(call.sizes());
 }
 
 Lowering writePart(PartLocator locate) {
@@ -40,7 +36,7 @@ Lowering writePart(PartLocator locate) {
 bool isOverlapFree(const Shape& sizes, const Shape& strides) {
   std::multimap<int64_t, size_t> axesByStride;
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
-    if (sizes[axis] != Expr(1)) axesByStride.emplace(strides[axis].hint(), axis);
+    if (sizes[axis] != 1) axesByStride.emplace(strides[axis].hint(), axis);
   }
   Expr reach = 0;
   for (const auto& [hint, axis] : axesByStride) {
@@ -102,7 +98,7 @@ Lowering padFromInside(Expr (*fold)(const Expr& position, const Expr& last)) {
     const Shape before = leadingPadding(call, "padding", x.rank());
     std::vector<Expr> index = axisVariables(call.sizes());
     for (int axis = 0; axis < x.rank(); ++axis) {
-      if (before[axis] == Expr(0) && call.sizes()[axis] == x.size(axis)) continue;
+      if (before[axis] == 0 && call.sizes()[axis] == x.size(axis)) continue;
       index[axis] = fold(index[axis] - before[axis], x.size(axis) - 1);
     }
     return x.view(call.sizes(), index);

@@ -8,7 +8,7 @@ namespace {
 
 /// Grouped-query attention: each key or value head serves several adjacent query heads.
 Tensor repeatHeads(const Tensor& x, const Expr& heads) {
-  if (x.rank() < 3 || x.size(-3) == heads || x.size(-3) == Expr(1)) return x;
+  if (x.rank() < 3 || x.size(-3) == heads || x.size(-3) == 1) return x;
   const int axis = x.rank() - 3;
   Shape sizes = x.sizes();
   sizes[axis] = heads;
@@ -39,7 +39,7 @@ Tensor attention(Call& call) {
   } else {
     query = query / sqrt(query.count({-1}));
   }
-  if (query.size(-1) == Expr(0)) {
+  if (query.size(-1) == 0) {
     // Without features every score is 0, as it is with one feature that is 0.
     query = query.reduceKeeping(ScalarOp::Add, {query.rank() - 1});
     key = key.reduceKeeping(ScalarOp::Add, {key.rank() - 1});

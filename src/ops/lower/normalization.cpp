@@ -34,7 +34,7 @@ Tensor affine(Call& call, const Tensor& x, const Shape& sizes) {
 Results withStatistics(Call& call, const Tensor& result, const Statistics& statistics) {
   if (call.resultCount() < 3) return result;
   const auto declared = [&](const Tensor& value, size_t position) {
-    const bool wanted = call.isUsed(position) && product(call.sizes(position)) != Expr(0);
+    const bool wanted = call.isUsed(position) && product(call.sizes(position)) != 0;
     return wanted ? value.reshape(call.sizes(position)).cast(call.dtype(position)) : value;
   };
   return {result, declared(statistics.mean, 1), declared(statistics.inverseDeviation, 2)};

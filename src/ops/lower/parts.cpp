@@ -83,11 +83,10 @@ Expr locateStrided(Call& call, const Tensor& whole, const Shape& sizes) {
     call.requireLessEqual(0, strides[axis], "negative stride");
     last = last + (sizes[axis] - 1) * strides[axis];
   }
-  if (provablyLessEqual(product(whole.sizes()), last) && product(sizes) != Expr(0)) {
+  if (provablyLessEqual(product(whole.sizes()), last) && product(sizes) != 0) {
     refuse("the view reaches outside its operand");
   }
-  if (product(sizes) != Expr(0))
-    call.requireLessEqual(last + 1, product(whole.sizes()), kOutOfRange);
+  if (product(sizes) != 0) call.requireLessEqual(last + 1, product(whole.sizes()), kOutOfRange);
   return start + dot(axisVariables(sizes), strides);
 }
 

@@ -1,6 +1,7 @@
 // Pools: reductions over a view that has one more axis for each axis of the window.
 #include <algorithm>
 
+#include "ops/lower/positions.h"
 #include "ops/table.h"
 
 namespace ferrule::ops {
@@ -15,9 +16,10 @@ struct Span {
   Expr divisor;  ///< this axis's share of an average's divisor
 };
 
-using SpanReader = std::vector<Span> (*)(Call& call, const Tensor& x, int spatial);
+using SpanReader = std::vector<Span> (*)(Call& call, const Tensor& x, const Shape& pooled,
+                                         int spatial);
 
-std::vector<Span> slidingSpans(Call& call, const Tensor& x, int spatial) {
+std::vector<Span> slidingSpans(Call& call, const Tensor& x, const Shape& pooled, int spatial) {
   call.ignore({"ceil_mode"});  // it only decides the result's sizes
   Shape kernel = call.sizeList("kernel_size");
   if (kernel.size() == 1) kernel = Shape(spatial, kernel.front());
@@ -28,7 +30,7 @@ std::vector<Span> slidingSpans(Call& call, const Tensor& x, int spatial) {
   const auto dilation = call.has("dilation") ? call.perAxis("dilation", spatial, 1)
                                              : std::vector<int64_t>(spatial, 1);
   const bool countPadding = call.has("count_include_pad") && call.flag("count_include_pad");
-  const std::vector<Expr> at = axisVariables(call.sizes());
+  const std::vector<Expr> at = axisVariables(pooled);
   std::vector<Span> spans;
   for (int entry = 0; entry < spatial; ++entry) {
     const int axis = x.rank() - spatial + entry;
@@ -41,13 +43,13 @@ std::vector<Span> slidingSpans(Call& call, const Tensor& x, int spatial) {
   return spans;
 }
 
-std::vector<Span> adaptiveSpans(Call& call, const Tensor& x, int spatial) {
+std::vector<Span> adaptiveSpans(Call& call, const Tensor& x, const Shape& pooled, int spatial) {
   call.ignore({"output_size"});
-  const std::vector<Expr> at = axisVariables(call.sizes());
+  const std::vector<Expr> at = axisVariables(pooled);
   std::vector<Span> spans;
   for (int axis = x.rank() - spatial; axis < x.rank(); ++axis) {
     const Expr& size = x.size(axis);
-    const Expr& count = call.sizes()[axis];
+    const Expr& count = pooled[axis];
     if (const auto taps = exactDiv(size, count)) {
       spans.push_back({at[axis] * *taps, *taps, 1, size, *taps});
       continue;
@@ -62,11 +64,11 @@ std::vector<Span> adaptiveSpans(Call& call, const Tensor& x, int spatial) {
 /// Every window's elements. A tap outside its window repeats the nearest one inside the input.
 class Windows {
  public:
-  Windows(Call& call, SpanReader readSpans, int spatial) : x_(call.operand("self")) {
-    call.require(x_.rank() >= spatial && x_.rank() == call.rank() && !x_.isEmpty(),
+  Windows(Call& call, SpanReader readSpans, const Shape& pooled, int spatial)
+      : x_(call.operand("self")), pooled_(pooled), sizes_(pooled) {
+    call.require(x_.rank() >= spatial && x_.rank() == std::ssize(pooled) && !x_.isEmpty(),
                  "the input has no window to pool");
-    spans_ = readSpans(call, x_, spatial);
-    sizes_ = call.sizes();
+    spans_ = readSpans(call, x_, pooled, spatial);
     for (const Span& span : spans_) sizes_.push_back(span.taps);
     const std::vector<Expr> at = axisVariables(sizes_);
     index_.assign(at.begin(), at.begin() + x_.rank() - spatial);
@@ -80,7 +82,6 @@ class Windows {
     }
   }
 
-  const std::vector<Span>& spans() const { return spans_; }
   Tensor elements() const { return x_.view(sizes_, index_); }
 
   /// Each element's row-major position in its plane of the input.
@@ -92,40 +93,65 @@ class Windows {
     return x_.index(position, sizes_);
   }
 
+  /// Repeats one value per window for each of its taps.
+  Tensor perTap(const Tensor& values) const {
+    Shape aligned = pooled_;
+    aligned.resize(sizes_.size(), 1);
+    return values.reshape(aligned).broadcast(sizes_);
+  }
+
+  /// What the sum of each window is divided by to give its average.
+  Tensor divisor(Call& call) const {
+    if (call.has("divisor_override")) return call.coefficient("divisor_override");
+    Expr count = 1;
+    for (const Span& span : spans_) count = count * span.divisor;
+    return x_.index(count, pooled_).cast(x_.dtype());
+  }
+
   /// Folds each window of `values`, leaving out the taps outside it.
-  Tensor fold(ScalarOp op, Tensor values) const {
-    const bool dilated =
-        std::ranges::any_of(spans_, [](const Span& span) { return span.dilation > 1; });
-    // Without dilation the repeated element is in the window, so it cannot change an extreme.
-    if (!margins_.empty() && (op == ScalarOp::Add || dilated)) {
-      Expr margin = margins_.front();
-      for (const Expr& other : margins_) margin = min(margin, other);
-      values = select(lessEqual(0, x_.index(margin, sizes_)), values,
-                      values.full(identity(op, values.dtype()), {}));
-    }
-    return values.reduce(op, axisRange(x_.rank(), values.rank()));
+  Tensor fold(ScalarOp op, const Tensor& values) const {
+    return masked(op, values).reduce(op, axisRange(x_.rank(), values.rank()));
+  }
+
+  /// Adds each tap's value to the element of the input that it stands on, starting from zeros.
+  Tensor spread(const Tensor& values) const {
+    Positions positions{sizes_, {}};
+    for (const Expr& position : index_)
+      positions.axes.push_back(x_.index(position, sizes_).value());
+    return write(x_.full(0.0, x_.sizes()), positions, masked(ScalarOp::Add, values), ScalarOp::Add);
   }
 
  private:
+  Tensor masked(ScalarOp op, const Tensor& values) const {
+    // Without dilation the repeated element is in the window, so it cannot change an extreme.
+    const auto dilated = [](const Span& span) { return span.dilation > 1; };
+    if (margins_.empty() || (op != ScalarOp::Add && std::ranges::none_of(spans_, dilated)))
+      return values;
+    Expr margin = margins_.front();
+    for (const Expr& other : margins_) margin = min(margin, other);
+    return select(lessEqual(0, x_.index(margin, sizes_)), values,
+                  values.full(identity(op, values.dtype()), {}));
+  }
+
   Tensor x_;
+  Shape pooled_;
+  Shape sizes_;  ///< the pooled sizes, then the taps
   std::vector<Span> spans_;
-  Shape sizes_;
   std::vector<Expr> index_;
   std::vector<Expr> margins_;  ///< a tap is inside its window if none is negative
 };
 
 Lowering maxPool(SpanReader readSpans, int spatial) {
   return [=](Call& call) -> Results {
-    const Windows windows(call, readSpans, spatial);
+    const Windows windows(call, readSpans, call.sizes(), spatial);
     const Tensor elements = windows.elements();
     const Tensor peak = windows.fold(ScalarOp::Max, elements);
     if (!call.isUsed(1)) return peak;
     // Eager reports the last NaN, or else the first of the largest elements.
-    Shape aligned = peak.sizes();
-    aligned.resize(elements.rank(), 1);
+
     const Tensor positions = windows.positions();
     const Tensor beyond = positions.full(identity(ScalarOp::Min, DType::I64), {});
-    const Tensor hits = select(equal(elements, peak.reshape(aligned)), positions, beyond);
+    const Tensor hits = select(equal(elements, windows.perTap(peak)), positions, beyond);
     const Tensor lastNan = windows.fold(ScalarOp::Max, select(isNan(elements), positions, 0));
     return {peak, select(isNan(peak), lastNan, windows.fold(ScalarOp::Min, hits))};
   };
@@ -133,12 +159,33 @@ Lowering maxPool(SpanReader readSpans, int spatial) {
 
 Lowering averagePool(SpanReader readSpans, int spatial) {
   return [=](Call& call) {
-    const Windows windows(call, readSpans, spatial);
-    const Tensor total = windows.fold(ScalarOp::Add, windows.elements());
-    if (call.has("divisor_override")) return total / call.coefficient("divisor_override");
-    Expr divisor = 1;
-    for (const Span& span : windows.spans()) divisor = divisor * span.divisor;
-    return total / total.index(divisor, total.sizes()).cast(total.dtype());
+    const Windows windows(call, readSpans, call.sizes(), spatial);
+    return windows.fold(ScalarOp::Add, windows.elements()) / windows.divisor(call);
+  };
+}
+
+Lowering averagePoolGradient(SpanReader readSpans, int spatial) {
+  return [=](Call& call) {
+    const Tensor gradient = call.operand("grad_output");
+    const Windows windows(call, readSpans, gradient.sizes(), spatial);
+    return windows.spread(windows.perTap(gradient / windows.divisor(call)));
+  };
+}
+
+Lowering maxPoolGradient(int spatial) {
+  return [spatial](Call& call) {
+    // The indices say all that the windows do.
+    call.ignore({"self", "kernel_size", "stride", "padding", "dilation", "ceil_mode"});
+    const auto planes = [&](const Tensor& x) {
+      call.require(x.rank() >= spatial, "too few axes");
+      const auto plane = x.sizes().end() - spatial;
+      return x.reshape({product({x.sizes().begin(), plane}), product({plane, x.sizes().end()})});
+    };
+    const Tensor gradient = planes(call.operand("grad_output"));
+    const Tensor zeros = planes(gradient.full(0.0, call.sizes()));
+    const Tensor index = checkedIndex(call, planes(call.tensor("indices")), zeros.size(1));
+    return write(zeros, locateElements(zeros, 1, index), gradient, ScalarOp::Add)
+        .reshape(call.sizes());
   };
 }
 
@@ -151,8 +198,13 @@ void addPools(OperatorTable& table) {
     table.add(concat("adaptive_max_pool", n, "d"), maxPool(adaptiveSpans, n));
     table.add(concat("adaptive_avg_pool", n, "d"), averagePool(adaptiveSpans, n));
   }
-  table.add("_adaptive_avg_pool2d", averagePool(adaptiveSpans, 2));
-  table.add("_adaptive_avg_pool3d", averagePool(adaptiveSpans, 3));
+  for (const int n : {2, 3}) {
+    table.add(concat("_adaptive_avg_pool", n, "d"), averagePool(adaptiveSpans, n));
+    table.add(concat("_adaptive_avg_pool", n, "d_backward"), averagePoolGradient(adaptiveSpans, n));
+    table.add(concat("avg_pool", n, "d_backward"), averagePoolGradient(slidingSpans, n));
+    table.add(concat("max_pool", n, "d_with_indices_backward"), maxPoolGradient(n));
+    table.add(concat("adaptive_max_pool", n, "d_backward"), maxPoolGradient(n));
+  }
 }
 
 }  // namespace ferrule::ops

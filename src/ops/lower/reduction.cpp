@@ -88,17 +88,12 @@ Lowering extremeWithPosition(ScalarOp op) {
   };
 }
 
-Tensor running(ScalarOp op, const Tensor& x, int axis) {
-  if (x.rank() == 0) return x;
-  return x.with(x.builder().scan(onDType(op, x.dtype()), x.value(), axis));
-}
-
 Lowering cumulative(ScalarOp op) {
   return [op](Call& call) {
     const Tensor x = accumulated(call);
     // Eager keeps the running total of f32 in f64.
     const Tensor wide = call.dtype() == DType::F32 ? x.cast(DType::F64) : x;
-    return running(op, wide, call.axis("dim", x.rank())).cast(x.dtype());
+    return wide.scan(op, call.axis("dim", x.rank())).cast(x.dtype());
   };
 }
 
@@ -107,21 +102,33 @@ Lowering cumulativeExtreme(ScalarOp op) {
   return [op](Call& call) -> Results {
     const Tensor x = call.operand("self").atLeast1d();
     const int axis = call.axis("dim", x.rank());
-    const Tensor values = running(op, x, axis);
+    const Tensor values = x.scan(op, axis);
     const Tensor records = select(equal(x, values) | isNan(x), x.positions(axis), 0);
-    return {values.reshape(call.sizes()),
-            running(ScalarOp::Max, records, axis).reshape(call.sizes())};
+    return {values.reshape(call.sizes()), records.scan(ScalarOp::Max, axis).reshape(call.sizes())};
   };
 }
 
+Tensor norm(const Tensor& x, double order, const std::vector<int>& axes) {
+  if (order == 2) return sqrt((x * x).reduce(ScalarOp::Add, axes));
+  if (order == 1) return abs(x).reduce(ScalarOp::Add, axes);
+  if (order == 0) return notEqual(x, 0).cast(x.dtype()).reduce(ScalarOp::Add, axes);
+  if (std::isinf(order)) return abs(x).reduce(order > 0 ? ScalarOp::Max : ScalarOp::Min, axes);
+  const Tensor total = map(ScalarOp::Pow, {abs(x), order}).reduce(ScalarOp::Add, axes);
+  return map(ScalarOp::Pow, {total, 1 / order});
+}
+
 Tensor vectorNorm(Call& call) {
-  const Tensor x = abs(accumulated(call));
-  const double order = call.number("ord");
-  if (order == 2) return sqrt(fold(call, ScalarOp::Add, x * x));
-  if (order == 1) return fold(call, ScalarOp::Add, x);
-  if (order == 0) return fold(call, ScalarOp::Add, notEqual(x, 0).cast(x.dtype()));
-  if (std::isinf(order)) return fold(call, order > 0 ? ScalarOp::Max : ScalarOp::Min, x);
-  return map(ScalarOp::Pow, {fold(call, ScalarOp::Add, map(ScalarOp::Pow, {x, order})), 1 / order});
+  const Tensor x = accumulated(call);
+  return norm(x, call.number("ord"), reducedAxes(call, x)).reshape(call.sizes());
+}
+
+Tensor pairwiseDistances(Call& call) {
+  call.ignore({"compute_mode"});  // it permits a faster, less exact method
+  const Tensor a = call.operand("x1");
+  const Tensor b = call.operand("x2");
+  const Tensor differences = a.unsqueeze(a.rank() - 1) - b.unsqueeze(b.rank() - 2);
+  if (differences.isEmpty()) return a.full(0.0, call.sizes());
+  return norm(differences, call.number("p"), {differences.rank() - 1});
 }
 
 }  // namespace
@@ -147,6 +154,7 @@ void addReductions(OperatorTable& table) {
   table.add("cummax", cumulativeExtreme(Max));
   table.add("cummin", cumulativeExtreme(Min));
   table.add("linalg_vector_norm", vectorNorm);
+  table.add("_cdist_forward", pairwiseDistances);
 }
 
 }  // namespace ferrule::ops

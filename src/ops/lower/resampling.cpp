@@ -1,0 +1,131 @@
+// Upsampling, one axis at a time. Source positions are computed in eager's precision, since
+// rounding decides which element is nearest.
+#include <bit>
+
+#include "ops/lower/positions.h"
+#include "ops/table.h"
+
+namespace ferrule::ops {
+namespace {
+
+/// One axis to resample.
+struct Resize {
+  int axis;
+  Expr from;
+  Expr to;
+  double factor;  ///< the user's scale factor, or 0 if the sizes decide
+  bool alignCorners;
+};
+
+using Filter = Tensor (*)(const Tensor& x, const Resize& resize);
+
+Tensor take(const Tensor& x, const Resize& resize, const Tensor& index) {
+  return read(x, locateSlices(x, resize.axis, index));  // which clamps the index
+}
+
+/// The distance in the input between two neighbours of the result.
+Tensor pitch(const Tensor& x, const Resize& resize, DType dtype) {
+  const auto number = [&](const Expr& size) { return x.index(size, {}).cast(dtype); };
+  if (resize.alignCorners) return number(resize.from - 1) / number(max(resize.to - 1, 1));
+  if (resize.factor > 0) return x.with(x.builder().constant(1 / resize.factor, dtype, {}));
+  return number(resize.from) / number(resize.to);
+}
+
+Tensor steps(const Tensor& x, const Resize& resize, DType dtype) {
+  return x.index(Expr::variable(0, resize.to), {resize.to}).cast(dtype);
+}
+
+Tensor nearestAt(const Tensor& x, const Resize& resize, double offset) {
+  const auto ratio = exactDiv(resize.to, resize.from).value_or(0).constant().value_or(0);
+  const bool byRatio = resize.factor <= 0 || resize.factor == static_cast<double>(ratio);
+  if (byRatio && std::has_single_bit(static_cast<uint64_t>(ratio))) {
+    // Nothing rounds when dividing by a power of two.
+    Shape sizes = x.sizes();
+    sizes[resize.axis] = resize.to;
+    std::vector<Expr> index = axisVariables(sizes);
+    index[resize.axis] = floorDiv(index[resize.axis], ratio);
+    return x.view(sizes, index);
+  }
+  const DType dtype = x.dtype() == DType::F64 ? DType::F64 : DType::F32;
+  const Tensor position = (steps(x, resize, dtype) + offset) * pitch(x, resize, dtype);
+  return take(x, resize, position.cast(DType::F32).cast(DType::I64));
+}
+
+/// Where each element of the result lies in the input.
+Tensor sourcePosition(const Tensor& x, const Resize& resize) {
+  if (!isFloat(x.dtype())) refuse("interpolation of ", x.dtype(), " is not supported");
+  const Tensor step = steps(x, resize, x.dtype());
+  const Tensor distance = pitch(x, resize, x.dtype());
+  return resize.alignCorners ? step * distance : multiplyAdd(step + 0.5, distance, -0.5);
+}
+
+/// The element at or before each position, and how far past it the position lies.
+std::pair<Tensor, Tensor> splitPosition(const Tensor& position, const Resize& resize) {
+  const Tensor index =
+      minimum(floor(position).cast(DType::I64), position.index(resize.from - 1, {}));
+  return {index, minimum(position - index.cast(position.dtype()), 1)};
+}
+
+Tensor linear(const Tensor& x, const Resize& resize) {
+  // Eager copies an axis that keeps its size, whatever the factor.
+  const Tensor same = equal(x.index(resize.from - resize.to, {}), 0);
+  const Tensor position =
+      select(same, steps(x, resize, x.dtype()), maximum(sourcePosition(x, resize), 0));
+  const auto [index, fraction] = splitPosition(position, resize);
+  const Tensor weight = fraction.along(resize.axis, x.rank());
+  return multiplyAdd(take(x, resize, select(same, index, index + 1)), weight,
+                     take(x, resize, index) * (1 - weight));
+}
+
+Tensor cubic(const Tensor& x, const Resize& resize) {
+  constexpr double kA = -0.75;
+  const auto near = [](const Tensor& t) { return ((kA + 2) * t - (kA + 3)) * t * t + 1; };
+  const auto far = [](const Tensor& t) { return ((kA * t - 5 * kA) * t + 8 * kA) * t - 4 * kA; };
+  const auto [index, fraction] = splitPosition(sourcePosition(x, resize), resize);
+  const Tensor t = fraction.along(resize.axis, x.rank());
+  Tensor total = take(x, resize, index - 1) * far(t + 1);
+  total = multiplyAdd(take(x, resize, index), near(t), total);
+  total = multiplyAdd(take(x, resize, index + 1), near(1 - t), total);
+  return multiplyAdd(take(x, resize, index + 2), far(2 - t), total);
+}
+
+std::vector<double> scaleFactors(Call& call, int spatial) {
+  if (call.has("scale_factors")) return call.numbers("scale_factors");
+  std::vector<double> factors;
+  for (const Call::Name name : {"scales", "scales_d", "scales_h", "scales_w"}) {
+    if (call.declares(name)) factors.push_back(call.has(name) ? call.number(name) : 0);
+  }
+  factors.resize(spatial, 0);
+  return factors;
+}
+
+void addFilter(OperatorTable& table, const std::string& name, Filter filter) {
+  table.add(concat(name, " ", name, ".vec"), [filter](Call& call) {
+    call.ignore({"output_size"});
+    Tensor x = call.operand(call.declares("input") ? "input" : "self");
+    call.require(x.rank() > 2 && x.rank() == call.rank(), "the input has no spatial axes");
+    const std::vector<double> factors = scaleFactors(call, x.rank() - 2);
+    const bool alignCorners = call.has("align_corners") && call.flag("align_corners");
+    for (int axis = x.rank() - 1; axis >= 2; --axis) {
+      x = filter(x, {axis, x.size(axis), call.sizes()[axis], factors.at(axis - 2), alignCorners});
+    }
+    return x;
+  });
+}
+
+}  // namespace
+
+void addResampling(OperatorTable& table) {
+  for (const int n : {1, 2, 3}) {
+    addFilter(table, concat("upsample_nearest", n, "d"),
+              [](const Tensor& x, const Resize& resize) { return nearestAt(x, resize, 0); });
+    addFilter(table, concat("_upsample_nearest_exact", n, "d"),
+              [](const Tensor& x, const Resize& resize) { return nearestAt(x, resize, 0.5); });
+  }
+  for (const char* name : {"upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"}) {
+    addFilter(table, name, linear);
+  }
+  addFilter(table, "upsample_bicubic2d", cubic);
+}
+
+}  // namespace ferrule::ops

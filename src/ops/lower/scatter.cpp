@@ -1,0 +1,130 @@
+// Writes at positions that tensors hold.
+#include <algorithm>
+#include <map>
+
+#include "ops/lower/positions.h"
+#include "ops/table.h"
+
+namespace ferrule::ops {
+namespace {
+
+/// `x[:, mask] = values` needs no count of the chosen positions if all get the same values.
+Tensor putByMask(Call& call, const Tensor& x, int first, const Tensor& mask) {
+  const int after = x.rank() - first - mask.rank();
+  call.require(after >= 0, "too many indices");
+  Tensor values = call.tensor("values", x.dtype()).trim(first + 1 + after);
+  if (values.rank() > after) {
+    Shape sizes = values.sizes();
+    const auto chosen = sizes.end() - after - 1;
+    if (*chosen != 1) refuse("the number of values assigned through a mask depends on data");
+    sizes.insert(sizes.erase(chosen), mask.rank(), 1);
+    values = values.reshape(sizes);
+  }
+  if (call.flag("accumulate")) values = (x.widen() + values.widen()).cast(x.dtype());
+  Shape aligned = mask.sizes();
+  aligned.resize(mask.rank() + after, 1);
+  return select(mask.cast(DType::Bool).reshape(aligned), values, x);
+}
+
+Tensor indexPut(Call& call) {
+  const Tensor x = call.tensor("self");
+  const auto indices = call.optionalTensors("indices");
+  const auto given = [](const std::optional<Tensor>& index) { return index.has_value(); };
+  if (std::ranges::count_if(indices, given) == 1) {
+    for (int axis = 0; axis < std::ssize(indices); ++axis) {
+      if (const auto& mask = indices[axis]; mask && isMask(mask))
+        return putByMask(call, x, axis, *mask);
+    }
+  }
+  const Positions positions = locateIndices(call, x);
+  const Tensor values =
+      call.tensor("values", x.dtype()).trim(static_cast<int>(positions.sizes.size()));
+  return write(x, positions, values,
+               call.flag("accumulate") ? std::optional(ScalarOp::Add) : std::nullopt);
+}
+
+/// Combines updates into `x` as the `reduce` and `include_self` arguments say, if there are any.
+Tensor writeReducing(Call& call, Tensor x, const Positions& positions, const Tensor& updates,
+                     std::optional<ScalarOp> otherwise) {
+  if (!call.has("reduce")) return write(x, positions, updates, otherwise);
+  static const std::map<std::string, ScalarOp> kReductions = {
+      {"sum", ScalarOp::Add},  {"add", ScalarOp::Add},      {"mean", ScalarOp::Add},
+      {"prod", ScalarOp::Mul}, {"multiply", ScalarOp::Mul}, {"amax", ScalarOp::Max},
+      {"amin", ScalarOp::Min}};
+  const auto found = kReductions.find(call.text("reduce"));
+  if (found == kReductions.end()) refuse("reduce=", call.text("reduce"), " is not supported");
+  const ScalarOp op = onDType(found->second, x.dtype());
+  const bool includeSelf = !call.has("include_self") || call.flag("include_self");
+  x = x.widen();
+  if (!includeSelf) x = write(x, positions, x.full(identity(op, x.dtype()), {}), std::nullopt);
+  const Tensor total = write(x, positions, updates, op);
+  if (found->first != "mean") return total;
+  if (x.dtype() == DType::Bool) refuse("the mean of bool values is not supported");
+  const Tensor start = x.full(includeSelf ? 1.0 : 0.0, x.sizes());
+  const Tensor hits = write(start, positions, x.full(1.0, {}), ScalarOp::Add);
+  const Tensor count = select(equal(hits, 0), 1, hits);
+  if (isFloat(x.dtype())) return total / count;
+  return total / count - less(map(ScalarOp::Rem, {total, count}), 0).cast(x.dtype());
+}
+
+Lowering scatter(std::optional<ScalarOp> combine) {
+  return [combine](Call& call) {
+    const Tensor x = call.tensor("self").atLeast1d();
+    if (call.tensor("index").isEmpty()) {
+      call.ignore({"dim", "src", "value", "reduce", "include_self"});
+      return x.reshape(call.sizes());
+    }
+    const int moving = call.axis("dim", x.rank());
+    const Tensor index = checkedIndex(call, call.tensor("index").atLeast1d(), x.size(moving));
+    const Positions positions = locateElements(x, moving, index);
+    Tensor updates = call.tensor(call.declares("src") ? "src" : "value", x.dtype());
+    // The source may be larger than the index.
+    for (int axis = 0; axis < updates.rank(); ++axis) {
+      call.requireLessEqual(positions.sizes.at(axis), updates.size(axis), "index out of range");
+      updates = updates.slice(axis, 0, positions.sizes[axis]);
+    }
+    return writeReducing(call, x, positions, updates, combine).reshape(call.sizes());
+  };
+}
+
+Lowering writeSlices(std::optional<ScalarOp> combine) {
+  return [combine](Call& call) {
+    const Tensor x = call.tensor("self").atLeast1d();
+    const int axis = call.axis("dim", x.rank());
+    const Tensor index = checkedIndex(call, call.tensor("index").atLeast1d(), x.size(axis));
+    const Positions positions = locateSlices(x, axis, index);
+    Tensor updates = call.tensor("source", x.dtype());
+    if (call.has("alpha") && call.asNumber("alpha") != 1.0) {
+      updates = updates.widen() * call.operand("alpha");
+    }
+    return writeReducing(call, x, positions, updates, combine).reshape(call.sizes());
+  };
+}
+
+/// The chosen positions take the source's elements in order.
+Tensor maskedScatter(Call& call) {
+  const Shape flat = {product(call.sizes())};
+  const Tensor x = call.tensor("self").broadcast(call.sizes()).reshape(flat);
+  const Tensor mask = call.tensor("mask", DType::Bool).broadcast(call.sizes()).reshape(flat);
+  const Tensor source = call.tensor("source");
+  const Expr available = product(source.sizes());
+  const Tensor taken = mask.cast(DType::I64).scan(ScalarOp::Add, 0);
+  const Tensor values = read(source.reshape({available}), {flat, {(taken - 1).value()}});
+  return select(mask, values, x)
+      .check(lessEqual(taken, x.index(available, {})), call.failure("index out of range"))
+      .reshape(call.sizes());
+}
+
+}  // namespace
+
+void addScatters(OperatorTable& table) {
+  table.add("index_put _unsafe_index_put", indexPut);
+  table.add("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two",
+            scatter(std::nullopt));
+  table.add("scatter_add", scatter(ScalarOp::Add));
+  table.add("index_copy index_reduce", writeSlices(std::nullopt));
+  table.add("index_add", writeSlices(ScalarOp::Add));
+  table.add("masked_scatter", maskedScatter);
+}
+
+}  // namespace ferrule::ops
