@@ -5,6 +5,9 @@
 namespace ferrule::runtime {
 namespace {
 
+/// No memory lies below this. Torch gives a view of a tensor without memory its offset as address.
+constexpr uintptr_t kLowestAddress = 65536;
+
 /// As torch and NumPy spell it.
 std::string typeName(DLDataType type) {
   const std::string width =
@@ -72,7 +75,7 @@ void checkReadable(const DLTensor& tensor, const Subject& subject) {
   if (std::ranges::any_of(sizesOf(tensor), [](int64_t size) { return size < 0; })) {
     refuse(subject, "expected sizes of at least 0, got ", sizesOf(tensor));
   }
-  if (tensor.data == nullptr && !isEmpty(tensor)) {
+  if (reinterpret_cast<uintptr_t>(tensor.data) < kLowestAddress && !isEmpty(tensor)) {
     refuse(subject, "expected a tensor with data, got one without");
   }
 }
