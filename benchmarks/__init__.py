@@ -1,0 +1,1 @@
+"""Times Ferrule beside its peers. docs/benchmarks.md gives the method."""

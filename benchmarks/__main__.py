@@ -1,0 +1,87 @@
+"""Times Ferrule beside its peers, and prints the tables. docs/benchmarks.md gives the method."""
+
+import argparse
+import os
+from pathlib import Path
+
+import torch
+import transformers
+
+from benchmarks import machine, phases, report, runners
+from benchmarks.catalogue import CATALOGUE
+from benchmarks.results import Results
+
+ROOT = Path(__file__).parent.parent
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "phase",
+        nargs="?",
+        default="all",
+        choices=["all", "prepare", "cold", "speed", "report"],
+        help="all: cold, then speed. prepare: only fill the caches. report: only print",
+    )
+    for option, choices in [
+        ("--models", list(CATALOGUE)),
+        ("--runners", list(runners.RUNNERS)),
+        ("--batches", ["1", "throughput"]),
+    ]:
+        parser.add_argument(option, nargs="+", choices=choices, default=choices)
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--seconds", type=float, default=8, help="for the rounds of one row")
+    parser.add_argument("--results", type=Path, default=ROOT / "build" / "benchmarks.json")
+    parser.add_argument("--resume", action="store_true", help="skip the rows that are complete")
+    parser.add_argument("--update-docs", action="store_true", help="write docs/benchmarks.md")
+    arguments = parser.parse_args()
+    if min(arguments.threads) < 1:
+        parser.error("--threads must be at least 1")
+    if arguments.phase == "report" and not arguments.results.exists():
+        parser.error(f"{arguments.results} does not exist; run the benchmark first")
+    return arguments
+
+
+def open_results(path: Path, *, adding: bool) -> Results:
+    results = Results.load(path) if path.exists() else Results(path, machine.describe())
+    if adding and results.setting != machine.describe():
+        raise SystemExit(
+            f"{path} was measured with other hardware or versions: {results.setting}. "
+            "Remove it, or choose another file with --results."
+        )
+    return results
+
+
+def main() -> None:
+    options = parse_arguments()
+    plan = phases.Plan(
+        options.models,
+        options.runners,
+        options.batches,
+        options.threads,
+        options.seconds,
+        options.resume,
+    )
+    # This process forks the workers, so it must start no pool of threads.
+    torch.set_num_threads(1)
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    torch.set_grad_enabled(False)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    runners.use_compile_caches(runners.CACHE)
+
+    if options.phase == "prepare":
+        phases.prepare(plan)
+        return
+    results = open_results(options.results, adding=options.phase != "report")
+    if options.phase in ("all", "cold"):
+        phases.time_cold_compiles(plan, results)
+    if options.phase in ("all", "speed"):
+        phases.time_calls(plan, results)
+    print("\n" + report.render(results))
+    if options.update_docs:
+        report.update_page(ROOT / "docs" / "benchmarks.md", results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,172 @@
+"""The measurements as Markdown."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+from benchmarks.results import Results, Row
+from benchmarks.targets import PEERS, TARGETS, relative_time
+
+BEGIN, END = "<!-- results: begin -->", "<!-- results: end -->"
+TITLES = {
+    "eager": "eager",
+    "inductor": "Inductor, frozen",
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "optimize": "`optimize`",
+    "dynamic": "`optimize`, dynamic",
+    "backend": "Ferrule backend",
+    "compile": "`torch.compile()`",
+}
+ABSENT = "-"
+
+
+def render(results: Results) -> str:
+    setting = ", ".join(f"{name} {value}" for name, value in results.setting.items())
+    parts = [f"Measured with: {setting}.", "### Targets", _targets(results)]
+    for threads, limit in sorted(results.fma_limits.items()):
+        rows = [row for row in results.speed if row.threads == threads]
+        parts += [
+            f"### {threads} thread{'s' * (threads > 1)}",
+            f"Milliseconds per call. The FMA limit is {limit / 1e9:.0f} GFLOP/s.",
+            _against_peers(rows, limit),
+            _entry_points(rows),
+        ]
+    if results.cold:
+        parts += ["### Cold compiles", "Seconds to the first result.", _cold(results.cold)]
+    if notes := _notes(results):
+        parts += ["### Notes", "\n".join(f"- {note}" for note in notes)]
+    return "\n\n".join(parts)
+
+
+def update_page(path: Path, results: Results) -> None:
+    before, _, rest = path.read_text().partition(BEGIN)
+    _, marker, after = rest.partition(END)
+    if not marker:
+        raise ValueError(f"{path} lacks the lines {BEGIN} and {END}")
+    path.write_text(f"{before}{BEGIN}\n{render(results)}\n{END}{after}")
+
+
+def _targets(results: Results) -> str:
+    lines = []
+    for target in TARGETS.values():
+        outcome = [ABSENT, "0", "not measured"]
+        if verdict := target.judge(results):
+            value = _ratio(verdict.value)
+            outcome = [value, str(verdict.rows), "met" if verdict.met else "**missed**"]
+        lines.append([target.title, f"{target.relation} {target.bound:g}x", *outcome])
+    return _table(["", "target", "measured", "rows", "verdict"], lines)
+
+
+def _against_peers(rows: list[Row], limit: float) -> str:
+    names = [*PEERS, "optimize"]
+    return _table(
+        ["model", "GFLOP", *(TITLES[name] for name in names), "speed-up", "of FMA limit"],
+        (
+            [
+                _label(row),
+                f"{row.flops / 1e9:.1f}",
+                *(_milliseconds(row, name) for name in names),
+                _speed_up(row, "optimize", PEERS),
+                _share(row, limit),
+            ]
+            for row in rows
+        ),
+    )
+
+
+def _entry_points(rows: list[Row]) -> str:
+    return _table(
+        [
+            "model",
+            *(TITLES["dynamic"], "time over `optimize`"),
+            *(TITLES["backend"], "time over `optimize`"),
+            *(TITLES["compile"], "backend's speed-up"),
+        ],
+        (
+            [
+                _label(row),
+                _milliseconds(row, "dynamic"),
+                _ratio(relative_time(row, "dynamic", ("optimize",))),
+                _milliseconds(row, "backend"),
+                _ratio(relative_time(row, "backend", ("optimize",))),
+                _milliseconds(row, "compile"),
+                _speed_up(row, "backend", ("compile",)),
+            ]
+            for row in rows
+        ),
+    )
+
+
+def _cold(rows: list[Row]) -> str:
+    names = ("inductor", "optimize")
+    return _table(
+        ["model", "threads", *(TITLES[name] for name in names), "time over Inductor's"],
+        (
+            [
+                _label(row),
+                str(row.threads),
+                *(_missing(row, name) or f"{row.cells[name].median:.1f}" for name in names),
+                _ratio(relative_time(row, "optimize", ("inductor",))),
+            ]
+            for row in rows
+        ),
+    )
+
+
+def _notes(results: Results) -> list[str]:
+    notes = [
+        f"{TITLES[name]} failed on {_label(row)}, threads {row.threads}: {cell.failure}"
+        for row in results.speed + results.cold
+        for name, cell in row.cells.items()
+        if cell.failure
+    ]
+    worst: dict[str, float] = {}
+    mixed = 0
+    for row in results.speed:
+        timed = {name: cell for name, cell in row.cells.items() if not cell.failure}
+        mixed += len({cell.timed_at for cell in timed.values()}) > 1
+        for name, cell in timed.items():
+            worst[name] = max(worst.get(name, 0), cell.difference or 0)
+    if listed := ", ".join(f"{TITLES[name]} {value:.0e}" for name, value in worst.items() if value):
+        notes.append(f"Largest difference from eager: {listed}.")
+    if mixed:
+        notes.append(f"Rows that join separate runs, and so were not all interleaved: {mixed}.")
+    return notes
+
+
+def _label(row: Row) -> str:
+    return f"{row.model} {row.batch}x{row.size}"
+
+
+def _missing(row: Row, name: str) -> str | None:
+    if name not in row.cells:
+        return ABSENT
+    return "failed" if row.cells[name].failure else None
+
+
+def _milliseconds(row: Row, name: str) -> str:
+    if text := _missing(row, name):
+        return text
+    cell = row.cells[name]
+    return f"{cell.median * 1e3:.{1 if cell.median < 0.1 else 0}f} ±{cell.spread:.0%}"
+
+
+def _share(row: Row, limit: float) -> str:
+    return _missing(row, "optimize") or f"{row.flops / row.cells['optimize'].median / limit:.0%}"
+
+
+def _speed_up(row: Row, ours: str, others: tuple[str, ...]) -> str:
+    time = relative_time(row, ours, others)
+    return _ratio(time and 1 / time)
+
+
+def _ratio(value: float | None) -> str:
+    if value is None:
+        return ABSENT
+    return "failed" if value in (0, math.inf) else f"{value:.2f}x"
+
+
+def _table(header: list[str], lines: Iterable[list[str]]) -> str:
+    rule = ["---", *["--:"] * (len(header) - 1)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in [header, rule, *lines])

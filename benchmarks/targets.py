@@ -1,0 +1,114 @@
+"""Ferrule's speed targets, judged from the measurements."""
+
+import math
+import operator
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from benchmarks.results import Results, Row
+
+PEERS = ("eager", "inductor", "onnxruntime", "openvino")
+RELATIONS = {"at least": operator.ge, "above": operator.gt, "at most": operator.le}
+
+
+def relative_time(row: Row, ours: str, others: tuple[str, ...]) -> float | None:
+    """The time of `ours` over that of the fastest of `others`; None if either was not measured.
+
+    One of `others` that failed is not counted. If `ours` failed, its time is infinite.
+    """
+    if ours not in row.cells:
+        return None
+    if row.cells[ours].failure:
+        return math.inf
+    cells = [row.cells[name] for name in others if name in row.cells]
+    best = min((cell.median for cell in cells if not cell.failure), default=None)
+    return None if best is None else row.cells[ours].median / best
+
+
+def _mean_speed(times: list[float]) -> float:
+    return 0 if math.inf in times else 1 / statistics.geometric_mean(times)
+
+
+def _lowest_speed(times: list[float]) -> float:
+    return 1 / max(times)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    value: float
+    met: bool
+    rows: int
+
+
+@dataclass(frozen=True)
+class Target:
+    title: str
+    ours: str
+    others: tuple[str, ...]
+    summarise: Callable[[list[float]], float]
+    relation: str
+    bound: float
+    select: Callable[[Results], list[Row]] = lambda results: results.speed
+
+    def judge(self, results: Results) -> Verdict | None:
+        ratios = (relative_time(row, self.ours, self.others) for row in self.select(results))
+        times = [ratio for ratio in ratios if ratio is not None]
+        if not times:
+            return None
+        value = self.summarise(times)
+        return Verdict(value, RELATIONS[self.relation](value, self.bound), len(times))
+
+
+TARGETS = {
+    "mean": Target(
+        "Speed of `optimize` over the fastest peer's, geometric mean",
+        ours="optimize",
+        others=PEERS,
+        summarise=_mean_speed,
+        relation="at least",
+        bound=1.0,
+    ),
+    "worst": Target(
+        "Speed of `optimize` over the fastest peer's, worst row",
+        ours="optimize",
+        others=PEERS,
+        summarise=_lowest_speed,
+        relation="at least",
+        bound=0.85,
+    ),
+    "dynamic": Target(
+        "Time with dynamic shapes over that for the exact shape, worst row",
+        ours="dynamic",
+        others=("optimize",),
+        summarise=max,
+        relation="at most",
+        bound=1.15,
+    ),
+    "backend": Target(
+        "Speed of the backend over default `torch.compile`'s, geometric mean",
+        ours="backend",
+        others=("compile",),
+        summarise=_mean_speed,
+        relation="above",
+        bound=1.0,
+    ),
+    "live": Target(
+        "Time of the backend over that of `optimize`, worst throughput row",
+        ours="backend",
+        others=("optimize",),
+        summarise=max,
+        relation="at most",
+        bound=1.3,
+        select=lambda results: [row for row in results.speed if row.batch > 1],
+    ),
+    "cold": Target(
+        "Time of a cold compile over Inductor's, worst model",
+        ours="optimize",
+        others=("inductor",),
+        summarise=max,
+        relation="at most",
+        bound=0.5,
+        select=lambda results: results.cold,
+    ),
+}
