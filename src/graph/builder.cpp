@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/analysis.h"
 #include "support/error.h"
 
 namespace ferrule {
@@ -24,6 +25,16 @@ bool isEmpty(const Shape& sizes) { return std::ranges::find(sizes, 0) != sizes.e
 bool isConstant(Value value, int64_t number) {
   const auto* constant = value->as<prim::Constant>();
   return constant != nullptr && constant->value == convert(number, value->dtype());
+}
+
+/// Elements wrap where expressions may not overflow, so only small numbers are folded.
+std::optional<Expr> asSmallIndex(Value value) {
+  constexpr int64_t kLimit = int64_t{1} << 24;
+  const auto small = [](int64_t number) { return number > -kLimit && number < kLimit; };
+  const std::optional<Expr> expr = asIndex(value);
+  const bool foldable = expr && small(expr->offset()) &&
+                        std::ranges::all_of(expr->terms(), small, &Monomial::coefficient);
+  return foldable ? expr : std::nullopt;
 }
 
 }  // namespace
@@ -105,19 +116,8 @@ Value GraphBuilder::simplifyMap(ScalarOp op, const std::vector<Value>& operands,
 }
 
 Value GraphBuilder::simplifyIndexArithmetic(ScalarOp op, Value left, Value right) {
-  const auto asIndex = [](Value value) -> std::optional<Expr> {
-    // Elements wrap where expressions may not overflow, so only small numbers are folded.
-    constexpr int64_t kLimit = int64_t{1} << 24;
-    const auto small = [](int64_t number) { return number > -kLimit && number < kLimit; };
-    std::optional<Expr> expr;
-    if (const auto* index = value->as<prim::Index>()) expr = index->value;
-    if (const auto* literal = value->as<prim::Constant>()) expr = std::get<int64_t>(literal->value);
-    const bool foldable = expr && small(expr->offset()) &&
-                          std::ranges::all_of(expr->terms(), small, &Monomial::coefficient);
-    return foldable ? expr : std::nullopt;
-  };
-  const std::optional<Expr> a = asIndex(left);
-  const std::optional<Expr> b = asIndex(right);
+  const std::optional<Expr> a = asSmallIndex(left);
+  const std::optional<Expr> b = asSmallIndex(right);
   if (!a || !b || left->sizes() != right->sizes()) return nullptr;
   const Shape& sizes = left->sizes();
   if (op == ScalarOp::Add) return index(*a + *b, sizes);

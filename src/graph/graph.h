@@ -38,6 +38,9 @@ struct TensorType {
   bool operator==(const TensorType&) const = default;
 };
 
+/// The width of a panel of packed weights: one cache line, on every instruction set.
+inline int panelLanes(DType dtype) { return 64 / byteSize(dtype); }
+
 /// The primitives. In the expressions of a node, variable `i` is the index along its axis `i`.
 namespace prim {
 
@@ -86,7 +89,10 @@ struct Scan {
   ScalarOp op;
 };
 /// (source): the same elements, stored row-major in memory of their own. Only passes create it.
-struct Copy {};
+struct Copy {
+  /// Only the last axis has to be contiguous, and a source that is stored so is not copied.
+  bool rowsOnly = false;
+};
 /// (a [batch..., M, K], b [batch..., K, N]), F32 or F64.
 /// Once `packed`, b is [panels, K, lanes] and is shared by the whole batch.
 struct Matmul {
@@ -94,13 +100,15 @@ struct Matmul {
 };
 /// (input [N, spatial..., groups * C], weight [groups, taps..., C, O]) gives
 /// [N, spatial..., groups * O], in F32 or F64. Positions outside the input are zero.
-/// Once `packed`, the weight is [groups, panels, taps * C, lanes].
+/// Once `packed`, the weight is [groups, panels, taps * C, lanes], or [taps, groups] if
+/// `depthwise`.
 struct Convolution {
   std::vector<int64_t> taps;
   std::vector<int64_t> stride;
   std::vector<int64_t> padding;  ///< before each spatial axis; the result's sizes imply the rest
   std::vector<int64_t> dilation;
   bool packed = false;
+  bool depthwise = false;
 };
 /// (q [batch..., L, E], k [batch..., S, E], v [batch..., S, V], optional mask [batch..., L, S])
 /// gives `softmax(q k' * scale + mask) v`, in F32 or F64. A Bool mask is 0 where true and -inf

@@ -25,12 +25,12 @@ struct PrimitivePrinter {
   }
   void operator()(const prim::Reduce& p) const { out << "reduce " << p.op << ' ' << p.axes; }
   void operator()(const prim::Scan& p) const { out << "scan " << p.op; }
-  void operator()(const prim::Copy&) const { out << "copy"; }
+  void operator()(const prim::Copy& p) const { out << (p.rowsOnly ? "copy rows" : "copy"); }
   void operator()(const prim::Matmul& p) const { out << "matmul" << (p.packed ? " packed" : ""); }
   void operator()(const prim::Convolution& p) const {
-    out << "convolution" << (p.packed ? " packed" : "") << " taps [" << join(p.taps) << "] stride ["
-        << join(p.stride) << "] padding [" << join(p.padding) << "] dilation [" << join(p.dilation)
-        << ']';
+    out << (p.depthwise ? "depthwise" : "convolution") << (p.packed ? " packed" : "") << " taps ["
+        << join(p.taps) << "] stride [" << join(p.stride) << "] padding [" << join(p.padding)
+        << "] dilation [" << join(p.dilation) << ']';
   }
   void operator()(const prim::Attention& p) const {
     out << "attention" << (p.causal ? " causal " : " ") << Scalar(p.scale);

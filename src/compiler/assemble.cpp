@@ -1,0 +1,164 @@
+#include "compiler/assemble.h"
+
+#include <dlpack/dlpack.h>
+
+#include <algorithm>
+
+#include "compiler/size_program.h"
+#include "kernel/plan/arena.h"
+
+namespace ferrule {
+namespace {
+
+using kernel::Buffer;
+using runtime::Operand;
+using runtime::SizeRef;
+
+constexpr int64_t kAlignment = 64;
+
+runtime::ElementType elementType(DType dtype) {
+  uint8_t code = isFloat(dtype) ? kDLFloat : kDLInt;
+  if (dtype == DType::Bool) code = kDLBool;
+  if (dtype == DType::U8) code = kDLUInt;
+  if (dtype == DType::BF16) code = kDLBfloat;
+  return {code, static_cast<uint8_t>(8 * byteSize(dtype))};
+}
+
+std::vector<int64_t> constants(const Shape& exprs) {
+  std::vector<int64_t> values;
+  values.reserve(exprs.size());
+  for (const Expr& expr : exprs) values.push_back(expr.offset());
+  return values;
+}
+
+class Assembler {
+ public:
+  Assembler(const Graph& graph, const kernel::Plan& plan,
+            const std::vector<kernel::Launch>& launches)
+      : graph_(graph), plan_(plan), launches_(launches) {}
+
+  runtime::Program run() {
+    runtime::Entry main = entry("main");
+    SizeProgram sizes(main.sizes);
+    declareInputs(main, sizes);
+    declareResults(main, sizes);
+    addSteps(main, sizes, false);
+    program_.entries.push_back(std::move(main));
+
+    runtime::Entry prepare = entry("prepare");
+    SizeProgram prepareSizes(prepare.sizes);
+    addSteps(prepare, prepareSizes, true);
+    if (!prepare.steps.empty()) program_.entries.push_back(std::move(prepare));
+    return std::move(program_);
+  }
+
+ private:
+  static runtime::Entry entry(std::string name) {
+    runtime::Entry result;
+    result.name = std::move(name);
+    return result;
+  }
+
+  void declareInputs(runtime::Entry& main, SizeProgram& sizes) {
+    for (const Graph::Symbol& symbol : graph_.symbols) {
+      main.symbols.push_back({symbol.name, symbol.value.atom()->min, symbol.value.atom()->max});
+    }
+    for (const Graph::Guard& guard : graph_.guards) {
+      main.guards.push_back({sizes.of(guard.condition), guard.text});
+    }
+    for (const auto& [name, type, strides, weight] : graph_.inputs) {
+      if (weight) {
+        inputs_.push_back({Operand::Space::Weight, static_cast<uint32_t>(program_.weights.size())});
+        program_.weights.push_back(
+            {name, elementType(type.dtype), constants(type.sizes), constants(strides)});
+      } else {
+        inputs_.push_back({Operand::Space::Input, static_cast<uint32_t>(main.inputs.size())});
+        main.inputs.push_back(
+            {name, elementType(type.dtype), sizes.of(type.sizes), sizes.of(strides)});
+      }
+    }
+  }
+
+  void declareResults(runtime::Entry& main, SizeProgram& sizes) {
+    for (const Graph::Update& update : graph_.updates) {
+      main.inputs[inputs_[update.input].index].written = true;
+    }
+    for (const auto& [value, strides] : graph_.outputs) {
+      main.outputs.push_back({"result " + std::to_string(main.outputs.size()),
+                              elementType(value->dtype()), sizes.of(value->sizes()),
+                              sizes.of(strides)});
+    }
+  }
+
+  Operand operand(int id) {
+    const Buffer& buffer = plan_.buffers[id];
+    if (buffer.space == Buffer::Space::Input) return inputs_[buffer.position];
+    if (buffer.space == Buffer::Space::Output) {
+      return {Operand::Space::Output, static_cast<uint32_t>(buffer.position)};
+    }
+    const auto [found, fresh] = prepared_.try_emplace(id, static_cast<uint32_t>(prepared_.size()));
+    const auto bytes = static_cast<uint64_t>(buffer.elements.offset() * byteSize(buffer.dtype));
+    if (fresh) program_.prepared.push_back({buffer.key, bytes});
+    return {Operand::Space::Prepared, found->second};
+  }
+
+  /// The offset of each slot, then the size of the arena.
+  static std::vector<SizeRef> layOut(const kernel::Arena& arena, SizeProgram& sizes) {
+    std::vector<SizeRef> offsets = {sizes.of(0)};
+    for (const std::vector<Expr>& slot : arena.slots) {
+      SizeRef largest = sizes.of(0);
+      for (const Expr& bytes : slot) {
+        largest = sizes.emit(SizeProgram::Kind::Max, largest, sizes.of(roundUp(bytes, kAlignment)));
+      }
+      offsets.push_back(sizes.emit(SizeProgram::Kind::Add, offsets.back(), largest));
+    }
+    return offsets;
+  }
+
+  void addSteps(runtime::Entry& entry, SizeProgram& sizes, bool prepares) {
+    std::vector<size_t> kernels;
+    std::vector<std::vector<int>> buffers;
+    for (size_t i = 0; i < launches_.size(); ++i) {
+      if (plan_.kernels[i].prepares != prepares) continue;
+      kernels.push_back(i);
+      buffers.push_back(launches_[i].buffers);
+    }
+    const kernel::Arena arena = planArena(plan_, buffers);
+    const std::vector<SizeRef> offsets = layOut(arena, sizes);
+    entry.arenaBytes = offsets.back();
+    entry.scratchBytes = sizes.of(0);
+    std::set<Expr> scratchSizes;
+    for (const size_t i : kernels) {
+      runtime::Step& step = entry.steps.emplace_back();
+      step.function = launches_[i].function;
+      step.tasks = sizes.of(launches_[i].tasks);
+      step.label = describe(plan_, plan_.kernels[i]);
+      for (const int id : launches_[i].buffers) {
+        const auto slot = arena.slotOf.find(id);
+        const bool temporary = slot != arena.slotOf.end();
+        step.operands.push_back(temporary ? Operand{Operand::Space::Arena, offsets[slot->second]}
+                                          : operand(id));
+      }
+      scratchSizes.insert(launches_[i].scratchBytes);
+    }
+    for (const Expr& bytes : scratchSizes) {
+      entry.scratchBytes = sizes.emit(SizeProgram::Kind::Max, entry.scratchBytes, sizes.of(bytes));
+    }
+  }
+
+  const Graph& graph_;
+  const kernel::Plan& plan_;
+  const std::vector<kernel::Launch>& launches_;
+  std::vector<Operand> inputs_;
+  std::map<int, uint32_t> prepared_;
+  runtime::Program program_;
+};
+
+}  // namespace
+
+runtime::Program assemble(const Graph& graph, const kernel::Plan& plan,
+                          const std::vector<kernel::Launch>& launches) {
+  return Assembler(graph, plan, launches).run();
+}
+
+}  // namespace ferrule

@@ -1,0 +1,76 @@
+#include "graph/analysis.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <algorithm>
+
+#include "support/text.h"
+
+namespace ferrule {
+namespace {
+
+bool hasSymbols(const std::vector<Expr>& exprs) {
+  bool found = false;
+  for (const Expr& expr : exprs) {
+    expr.forEachAtom([&](const Atom& atom) { found = found || atom.kind == Atom::Kind::Symbol; });
+  }
+  return found;
+}
+
+/// The expressions of a View or an Index.
+std::vector<Expr> positionExprs(Value value) {
+  if (const auto* view = value->as<prim::View>()) return view->index;
+  if (const auto* index = value->as<prim::Index>()) return {index->value};
+  return {};
+}
+
+}  // namespace
+
+std::vector<Known> whenKnown(const Graph& graph) {
+  std::vector<Known> known;
+  known.reserve(graph.nodes.size());
+  for (const auto& node : graph.nodes) {
+    Known time = Known::AtCompile;
+    if (const auto* input = node->as<prim::Input>()) {
+      time = graph.inputs[input->position].weight ? Known::WithWeights : Known::AtCall;
+    }
+    if (hasSymbols(node->sizes()) || hasSymbols(positionExprs(node.get()))) time = Known::AtCall;
+    for (const Value operand : node->operands) time = std::max(time, known[operand->id]);
+    known.push_back(time);
+  }
+  return known;
+}
+
+std::vector<std::string> fingerprints(const Graph& graph) {
+  std::vector<std::string> prints;
+  prints.reserve(graph.nodes.size());
+  for (const auto& node : graph.nodes) {
+    const auto* input = node->as<prim::Input>();
+    std::string text = input != nullptr
+                           ? concat(node->type, '"', graph.inputs[input->position].name)
+                           : concat(node->type, node->primitive);
+    for (const Value operand : node->operands) text += prints[operand->id];
+    const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());
+    prints.push_back(concat(std::hex, '#', hash.high64, '.', hash.low64));
+  }
+  return prints;
+}
+
+bool variesAlong(Value value, int axis) {
+  if (!value->is<prim::View, prim::Index, prim::Constant, prim::Undefined>()) return true;
+  return std::ranges::any_of(positionExprs(value), [&](const Expr& e) { return e.uses(axis); });
+}
+
+std::optional<Expr> asIndex(Value value) {
+  if (const auto* index = value->as<prim::Index>()) return index->value;
+  const auto* literal = value->as<prim::Constant>();
+  if (literal == nullptr || value->dtype() != DType::I64) return std::nullopt;
+  return Expr(std::get<int64_t>(literal->value));
+}
+
+bool isContraction(Value value) {
+  return value->is<prim::Matmul, prim::Convolution, prim::Attention>();
+}
+
+}  // namespace ferrule

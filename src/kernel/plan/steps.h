@@ -1,0 +1,26 @@
+// The steps of planning, in the order in which `makePlan` takes them.
+#pragma once
+
+#include <vector>
+
+#include "graph/analysis.h"
+#include "kernel/plan/plan.h"
+
+namespace ferrule::kernel {
+
+/// By node id, whether the value goes to memory. It does where computing it inside its users would
+/// repeat work, and where a schedule needs it there.
+std::vector<bool> chooseStored(const Graph& graph, const std::vector<Known>& known);
+
+/// Gives each stored value a buffer, a layout and a kernel of its own. A Scatter writes in place
+/// where nothing reads its base any more.
+Plan assignStorage(const Graph& graph, const std::vector<Known>& known,
+                   const std::vector<bool>& stored);
+
+/// Moves a loop that alone reads a contraction's result into that contraction's kernel.
+void fuseEpilogues(Plan& plan);
+
+/// Joins consecutive loops that work row by row, as those of a softmax or a norm do.
+void fuseRows(Plan& plan);
+
+}  // namespace ferrule::kernel

@@ -1,0 +1,229 @@
+// Attention as one tiled kernel with a running softmax, so no matrix of scores is ever stored.
+//
+// A task takes one head and a block of queries. It packs a block of keys and values, and then,
+// strip by strip, scores the queries, turns the scores into weights and adds the weighted values
+// up.
+#include <limits>
+
+#include "kernel/math.h"
+#include "kernel/schedules/elements.h"
+#include "kernel/schedules/panels.h"
+#include "kernel/schedules/schedules.h"
+#include "kernel/schedules/strip.h"
+
+namespace ferrule::kernel {
+namespace {
+
+constexpr int64_t kKeysPerBlock = 256;
+constexpr int64_t kStripsPerTask = 48;
+constexpr int64_t kTasksPerThread = 4;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+class AttentionWriter {
+ public:
+  explicit AttentionWriter(Writer& writer)
+      : writer_(writer),
+        code_(writer.code),
+        node_(writer.kernel.anchor),
+        attention_(*node_->as<prim::Attention>()),
+        dtype_(node_->dtype()),
+        lanes_(writer.nativeLanes(dtype_)),
+        queries_(node_->size(-2)),
+        keys_(node_->operands[1]->size(-2)),
+        depth_(node_->operands[0]->size(-1)),
+        width_(node_->size(-1)),
+        strips_(ceilDiv(queries_, kStripRows)),
+        sumStride_(roundUp(width_, panelLanes(dtype_))) {}
+
+  void write() {
+    const Shape heads(node_->sizes().begin(), node_->sizes().end() - 2);
+    const Expr wanted =
+        ceilDiv((writer_.environment.threads - 1) * kTasksPerThread, product(heads));
+    const Expr blocks = min(max(ceilDiv(strips_, kStripsPerTask), wanted), strips_);
+    const Expr task = writer_.task(product(heads) * blocks);
+    const Expr blockCount = writer_.let(blocks, strips_ + 1);
+    const std::vector<Expr> position = unflatten(task, {product(heads), blockCount});
+    head_ = unflatten(writer_.let(position[0], product(heads)), heads);
+    for (size_t i = 0; i < heads.size(); ++i) head_[i] = writer_.let(head_[i], heads[i]);
+    taskStrips_ = writer_.part(position[1], blockCount, strips_);
+
+    const int64_t bytes = byteSize(dtype_);
+    const int64_t slots = kStripsPerTask * kStripRows;
+    table_ = allocateTable(writer_, 1);
+    scores_ = writer_.scratch(kStripRows * kScoreStride, bytes);
+    sums_ = writer_.scratch(sumStride_ * slots, bytes);
+    peaks_ = writer_.scratch(slots, bytes);
+    totals_ = writer_.scratch(slots, bytes);
+
+    // Under a causal mask the task's last query is the last that sees any key.
+    const Expr lastRows = floorDiv((taskStrips_.begin + taskStrips_.length) * queries_, strips_);
+    const Expr seen = attention_.causal ? writer_.let(min(keys_, lastRows), keys_ + 1) : keys_;
+    const Expr keyBlocks =
+        provablyLessEqual(keys_, kKeysPerBlock) ? 1 : max(ceilDiv(seen, kKeysPerBlock), 1);
+    writer_.loop(Span::whole(keyBlocks),
+                 [&](const Expr& block) { addKeys(writer_.block(block, kKeysPerBlock, keys_)); });
+    forEachStrip([&](const Span& rows, const Expr& slot) { writeEpilogue(rows, slot); });
+  }
+
+ private:
+  static constexpr int64_t kScoreStride = kKeysPerBlock + 16;
+
+  std::vector<Expr> at(const Expr& row, const Expr& column) const {
+    std::vector<Expr> index = head_;
+    index.insert(index.end(), {row, column});
+    return index;
+  }
+
+  Reg real(double value) { return code_.constant(value, {dtype_}); }
+  Reg element(Reg memory, const Expr& offset) { return writer_.advance(memory, offset, dtype_); }
+
+  /// `slot` is the place of the strip's first row in the task's memory.
+  void forEachStrip(const std::function<void(const Span& rows, const Expr& slot)>& body) {
+    writer_.loop(taskStrips_, [&](const Expr& number) {
+      body(writer_.part(number, strips_, queries_), (number - taskStrips_.begin) * kStripRows);
+    });
+  }
+
+  void addKeys(const Span& keys) {
+    Panels keyPanels(writer_, dtype_, depth_, kKeysPerBlock);
+    Panels valuePanels(writer_, dtype_, min(keys_, kKeysPerBlock), width_);
+    keyPanels.pack({node_->operands[1], head_, true}, Span::whole(depth_), keys);
+    valuePanels.pack({node_->operands[2], head_}, keys, Span::whole(width_));
+    forEachStrip([&](const Span& rows, const Expr& slot) {
+      const Expr visible = clamp(rows.begin + rows.length - keys.begin, 0, keys.length);
+      const Expr count = attention_.causal ? writer_.let(visible, kKeysPerBlock + 1) : keys.length;
+      writer_.loop(rows, [&](const Expr& row) {
+        const Reg query = writer_.address(writer_.plan.storageOf(node_->operands[0]), at(row, 0));
+        setTableEntry(writer_, table_, 0, row - rows.begin, query);
+      });
+      multiplyStrip(writer_, dtype_,
+                    {rows.length, count, 1, depth_, table_, keyPanels.memory(), keyPanels.stride(),
+                     scores_, kScoreStride, 0});
+      writer_.loop(rows, [&](const Expr& row) {
+        const Reg scores = element(scores_, (row - rows.begin) * kScoreStride);
+        weighRow(scores, row, keys.begin, count, slot + row - rows.begin);
+        setTableEntry(writer_, table_, 0, row - rows.begin, scores);
+      });
+      multiplyStrip(
+          writer_, dtype_,
+          {rows.length, width_, 1, count, table_, valuePanels.memory(), valuePanels.stride(),
+           element(sums_, slot * sumStride_), sumStride_, keys.begin});
+    });
+  }
+
+  /// A NaN is lost here, but not in the weights.
+  Reg larger(Reg a, Reg b) { return code_.select(code_.less(a, b), b, a); }
+
+  Reg maskedScore(Reg score, const Expr& row, const Expr& key) {
+    score = code_.mul(score, real(attention_.scale));
+    if (node_->operands.size() == 4) {
+      const Reg mask = Elements(writer_).get(node_->operands[3], at(row, key));
+      const bool boolean = mask.type.dtype == DType::Bool;
+      score = code_.add(score, boolean ? code_.select(mask, real(0), real(-kInfinity)) : mask);
+    }
+    Reg open = writer_.lanes().mask;
+    if (attention_.causal)
+      open = code_.firstLanes(writer_.scalar(clamp(min(row + 1, keys_) - key, 0, lanes_)), lanes_);
+    return open ? code_.select(open, score, real(-kInfinity)) : score;
+  }
+
+  /// Scales and masks a row of scores in place, and returns the largest.
+  Reg maskRow(Reg scores, const Expr& row, const Expr& firstKey, const Expr& count) {
+    const Type vector{dtype_, lanes_};
+    const Regs lowest = {code_.constant(-kInfinity, vector)};
+    Reg peak = writer_
+                   .vectorLoop(Span::whole(count), lanes_, lowest,
+                               [&](const Expr& key, const Regs& peaks) {
+                                 const Reg place = element(scores, key);
+                                 const Reg score =
+                                     maskedScore(code_.load(vector, place), row, firstKey + key);
+                                 code_.store(score, place);
+                                 return Regs{larger(peaks[0], score)};
+                               })
+                   .front();
+    for (int distance = lanes_ / 2; distance > 0; distance /= 2) {
+      std::vector<int64_t> partners(lanes_);
+      for (int lane = 0; lane < lanes_; ++lane) partners[lane] = lane ^ distance;
+      peak = larger(peak, code_.shuffle(peak, peak, partners));
+    }
+    return code_.extract(peak, 0);
+  }
+
+  /// Replaces each score by `exp(score - shift)`, and returns their sum.
+  Reg exponentiateRow(Reg scores, const Expr& count, Reg shift) {
+    const Type vector{dtype_, lanes_};
+    const Span vectors = Span::whole(ceilDiv(count, lanes_));
+    const Regs total =
+        writer_.loop(vectors, {code_.constant(0, vector)}, [&](const Expr& i, const Regs& sum) {
+          const Reg place = element(scores, i * lanes_);
+          const Reg weight = expOfNonPositive(code_, writer_.context(),
+                                              code_.sub(code_.load(vector, place), shift));
+          code_.store(weight, place);
+          return Regs{code_.add(sum[0], weight)};
+        });
+    return code_.reduce(ScalarOp::Add, total[0]);
+  }
+
+  void weighRow(Reg scores, const Expr& row, const Expr& firstKey, const Expr& count,
+                const Expr& slot) {
+    const Reg isFirst = code_.equal(writer_.scalar(firstKey), code_.integer(0));
+    const Reg peakPlace = element(peaks_, slot);
+    const Reg totalPlace = element(totals_, slot);
+    const Reg oldPeak = code_.select(isFirst, real(-kInfinity), code_.load({dtype_}, peakPlace));
+    const Reg peak = larger(oldPeak, maskRow(scores, row, firstKey, count));
+    const Reg shift = code_.select(code_.equal(peak, real(-kInfinity)), real(0), peak);
+    const Reg total = exponentiateRow(scores, count, shift);
+    code_.store(peak, peakPlace);
+    const auto rescale = [&] {
+      const Reg factor = expOfNonPositive(code_, writer_.context(), code_.sub(oldPeak, shift));
+      code_.store(code_.fma(code_.load({dtype_}, totalPlace), factor, total), totalPlace);
+      writer_.loop(Span::whole(floorDiv(sumStride_, lanes_)), [&](const Expr& i) {
+        const Reg place = element(sums_, slot * sumStride_ + i * lanes_);
+        code_.store(code_.mul(code_.load({dtype_, lanes_}, place), factor), place);
+      });
+    };
+    code_.when(isFirst, [&] { code_.store(total, totalPlace); }, rescale);
+  }
+
+  void writeEpilogue(const Span& rows, const Expr& firstSlot) {
+    const int lanes = std::min(chooseLanes(writer_, width_, 2), panelLanes(dtype_));
+    writer_.loop(rows, [&](const Expr& row) {
+      const Expr slot = firstSlot + row - rows.begin;
+      const Reg total = code_.load({dtype_}, element(totals_, slot));
+      const Reg factor =
+          code_.select(code_.equal(total, real(0)), real(0), code_.div(real(1), total));
+      writer_.vectorLoop(Span::whole(width_), lanes, [&](const Expr& column) {
+        const Reg sum =
+            code_.load({dtype_, writer_.lanes().count}, element(sums_, slot * sumStride_ + column));
+        Elements(writer_).finishAnchor(at(row, column), code_.mul(sum, factor));
+      });
+    });
+  }
+
+  Writer& writer_;
+  Builder& code_;
+  Value node_;
+  const prim::Attention& attention_;
+  DType dtype_;
+  int lanes_;
+  Expr queries_;
+  Expr keys_;
+  Expr depth_;
+  Expr width_;
+  Expr strips_;
+  Expr sumStride_;
+
+  std::vector<Expr> head_;
+  Span taskStrips_;
+  Reg table_;
+  Reg scores_;
+  Reg sums_;
+  Reg peaks_;   ///< the largest score so far, by row
+  Reg totals_;  ///< the sum of the weights so far
+};
+
+}  // namespace
+
+void scheduleAttention(Writer& writer) { AttentionWriter(writer).write(); }
+
+}  // namespace ferrule::kernel

@@ -1,0 +1,114 @@
+// Element-wise loops and reductions: one stage split over the threads, or several row by row.
+#include <algorithm>
+
+#include "kernel/plan/accesses.h"
+#include "kernel/plan/rows.h"
+#include "kernel/schedules/elements.h"
+#include "kernel/schedules/schedules.h"
+
+namespace ferrule::kernel {
+namespace {
+
+/// The operations in one piece of a long innermost loop.
+constexpr int64_t kPieceWork = 1 << 13;
+
+/// The loops of one stage: outer ones, and an innermost one that runs on vectors.
+class Nest {
+ public:
+  Nest(Writer& writer, const Stage& stage, const std::vector<Expr>& variables,
+       const std::vector<Expr>& index)
+      : writer_(writer), stage_(stage) {
+    const Accesses accesses(writer.plan, writer.names, stage.value, index, stage.defines);
+    Domain domain(variables, index, accesses.offsets(stage.destination.at(index)));
+    domain.simplify(writer.names);
+    index_ = domain.index;
+    outer_ = domain.loops;
+    cost_ = accesses.cost();
+    if (outer_.empty() || accesses.reducesAlongMemory()) return;
+    inner_ = outer_.back();
+    outer_.pop_back();
+    length_ = extentOf(inner_);
+    const bool contiguous = std::ranges::all_of(domain.offsets, [&](const Expr& offset) {
+      const std::optional<Expr> stride = offset.stride(idOf(inner_));
+      return stride == Expr(0) || stride == Expr(1);
+    });
+    const int vectors = accesses.reduces() ? 4 : 2;
+    lanes_ = chooseLanes(writer, length_, contiguous ? vectors : 1);
+  }
+
+  void runSerially() {
+    writer_.nest(outer_, index_, {}, [&](const std::vector<Expr>& index, const Regs&) {
+      runInnermost(index, Span::whole(length_));
+      return Regs{};
+    });
+  }
+
+  void runInParallel() {
+    const Expr piece =
+        roundUp(std::max<int64_t>(kPieceWork / std::max<int64_t>(cost_.hint(), 1), 1), lanes_);
+    const bool cut = outer_.empty() || length_.hint() > piece.hint();
+    Shape extents;
+    for (const Expr& variable : outer_) extents.push_back(extentOf(variable));
+    const Expr work = product(extents) * length_ * cost_;
+    extents.push_back(cut ? ceilDiv(length_, piece) : 1);
+    writer_.parallel(product(extents), work, [&](const Expr& item) {
+      const std::vector<Expr> positions = unflatten(item, extents);
+      std::vector<Expr> index = index_;
+      for (size_t i = 0; i < outer_.size(); ++i) {
+        index = with(index, outer_[i], writer_.let(positions[i], extents[i]));
+      }
+      runInnermost(index,
+                   cut ? writer_.block(positions.back(), piece, length_) : Span::whole(length_));
+    });
+  }
+
+ private:
+  void runInnermost(const std::vector<Expr>& index, const Span& span) {
+    writer_.vectorLoop(span, lanes_, [&](const Expr& position) {
+      Elements(writer_).write(stage_, with(index, inner_, position));
+    });
+  }
+
+  Writer& writer_;
+  const Stage& stage_;
+  std::vector<Expr> index_;
+  std::vector<Expr> outer_;
+  Expr inner_;
+  Expr length_ = 1;
+  Expr cost_;
+  int lanes_ = 1;
+};
+
+void scheduleRows(Writer& writer) {
+  const Kernel& kernel = writer.kernel;
+  Expr work;
+  for (const Stage& stage : kernel.stages) {
+    const std::vector<Expr> index = writer.names.fresh(stage.value->sizes());
+    const Expr cost = Accesses(writer.plan, writer.names, stage.value, index, true).cost();
+    work = work + product(stage.value->sizes()) * cost;
+  }
+  writer.parallel(kernel.rows, work, [&](const Expr& number) {
+    for (const Stage& stage : kernel.stages) {
+      const Row row = rowOf(stage, number, kernel.rows, writer.names).value();
+      if (const int buffer = stage.destination.buffer; kernel.local.contains(buffer)) {
+        const Reg memory = writer.scratch(row.size, byteSize(stage.value->dtype()));
+        writer.relocate(buffer, memory, number * row.size);
+      }
+      Nest(writer, stage, row.variables, row.index).runSerially();
+    }
+  });
+}
+
+}  // namespace
+
+void scheduleLoops(Writer& writer) {
+  if (writer.kernel.stages.size() > 1) {
+    scheduleRows(writer);
+    return;
+  }
+  const Stage& stage = writer.kernel.stages.front();
+  const std::vector<Expr> variables = writer.names.fresh(stage.value->sizes());
+  Nest(writer, stage, variables, variables).runInParallel();
+}
+
+}  // namespace ferrule::kernel

@@ -1,0 +1,22 @@
+#include "kernel/schedules/schedules.h"
+
+namespace ferrule::kernel {
+
+Launch schedule(const Environment& environment, const Kernel& kernel) {
+  Writer writer(environment, kernel);
+  const Value anchor = kernel.anchor;
+  if (anchor == nullptr) {
+    scheduleLoops(writer);
+  } else if (const auto* conv = anchor->as<prim::Convolution>()) {
+    conv->depthwise ? scheduleDepthwise(writer) : scheduleConvolution(writer);
+  } else if (anchor->is<prim::Matmul>()) {
+    scheduleMatmul(writer);
+  } else if (anchor->is<prim::Attention>()) {
+    scheduleAttention(writer);
+  } else {
+    anchor->is<prim::Scan>() ? scheduleScan(writer) : scheduleScatter(writer);
+  }
+  return writer.finish();
+}
+
+}  // namespace ferrule::kernel

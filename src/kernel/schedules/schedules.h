@@ -1,0 +1,19 @@
+// A schedule writes the loops, tiles and tasks of one kind of kernel.
+#pragma once
+
+#include "kernel/schedules/writer.h"
+
+namespace ferrule::kernel {
+
+/// Picks the kernel's schedule, and adds the function that it writes to the library.
+Launch schedule(const Environment& environment, const Kernel& kernel);
+
+void scheduleLoops(Writer& writer);
+void scheduleScatter(Writer& writer);
+void scheduleScan(Writer& writer);
+void scheduleMatmul(Writer& writer);
+void scheduleConvolution(Writer& writer);
+void scheduleDepthwise(Writer& writer);
+void scheduleAttention(Writer& writer);
+
+}  // namespace ferrule::kernel

@@ -1,0 +1,183 @@
+#include "kernel/schedules/strip.h"
+
+#include "graph/graph.h"
+#include "support/text.h"
+
+namespace ferrule::kernel {
+namespace {
+
+constexpr int64_t kPointerBytes = 8;
+
+class StripWriter {
+ public:
+  StripWriter(const std::string& name, const Target& target, DType dtype)
+      : code_(name, parameterTypes()),
+        vector_{dtype, target.lanes(dtype)},
+        panelLanes_(panelLanes(dtype)),
+        widestTile_(tileColumns(target, dtype) / panelLanes_) {}
+
+  Function write() {
+    dispatch(kStripRows);
+    return code_.finish();
+  }
+
+ private:
+  enum Parameter : uint8_t {
+    Table,
+    Panels,
+    Result,
+    Prefetch,
+    Rows,
+    PanelCount,
+    Segments,
+    Depth,
+    PanelStride,
+    ResultStride,
+    Accumulate,
+    PrefetchStep,
+  };
+
+  struct Tile {
+    int64_t rows;
+    int64_t vectors;
+  };
+
+  static std::vector<Type> parameterTypes() {
+    std::vector<Type> types(PrefetchStep + 1);
+    std::fill_n(types.begin(), Rows, Type::address());
+    return types;
+  }
+
+  Reg get(Parameter parameter) const { return code_.parameter(parameter); }
+  Reg number(int64_t value) { return code_.integer(value); }
+  Reg advance(Reg pointer, Reg elements) {
+    return code_.offset(pointer, elements, byteSize(vector_.dtype));
+  }
+
+  void dispatch(int64_t rows) {
+    if (rows == 1) {
+      sweepPanels(rows);
+      return;
+    }
+    code_.when(
+        code_.equal(get(Rows), number(rows)), [&] { sweepPanels(rows); },
+        [&] { dispatch(rows - 1); });
+  }
+
+  /// Tiles of the widest kind, then of narrower kinds for the panels that remain.
+  void sweepPanels(int64_t rows) {
+    Reg done = number(0);
+    for (int64_t panels = widestTile_; panels > 0; panels /= 2) {
+      const Reg end = code_.apply(ScalarOp::And, {get(PanelCount), number(-panels)});
+      code_.loop(done, end, number(panels), [&](Reg panel) {
+        multiplyTile({rows, panels * panelLanes_ / vector_.lanes}, panel);
+      });
+      done = end;
+    }
+  }
+
+  void multiplyTile(const Tile& tile, Reg panel) {
+    Regs places;
+    const Reg corner = advance(get(Result), code_.mul(panel, number(panelLanes_)));
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      const Reg start = advance(corner, code_.mul(get(ResultStride), number(row)));
+      for (int64_t v = 0; v < tile.vectors; ++v)
+        places.push_back(advance(start, number(v * vector_.lanes)));
+    }
+    const auto zeros = [&] { return Regs(places.size(), code_.constant(0, vector_)); };
+    const auto earlier = [&] {
+      Regs sums;
+      for (const Reg place : places) sums.push_back(code_.load(vector_, place));
+      return sums;
+    };
+    Regs state = code_.choose(code_.equal(get(Accumulate), number(0)), zeros, earlier);
+    const Reg skipped = code_.mul(panel, get(PanelStride));
+    state.push_back(advance(get(Panels), skipped));
+    state.push_back(advance(get(Prefetch), skipped));
+    state = code_.loop(
+        number(0), get(Segments), number(1), state,
+        [&](Reg segment, const Regs& before) { return sweepDepth(tile, segment, before); });
+    for (size_t i = 0; i < places.size(); ++i) code_.store(state[i], places[i]);
+  }
+
+  /// The state is the sums, then the position in the panels, then the address to prefetch.
+  Regs sweepDepth(const Tile& tile, Reg segment, Regs state) {
+    const Reg entries = code_.offset(get(Table), segment, kStripRows * kPointerBytes);
+    Regs rows;
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      rows.push_back(
+          code_.load(Type::address(), code_.offset(entries, number(row), kPointerBytes)));
+    }
+    const Reg unrolled = code_.apply(ScalarOp::And, {get(Depth), number(-kStripUnroll)});
+    state = code_.loop(number(0), unrolled, number(kStripUnroll), state, [&](Reg k, Regs next) {
+      for (int64_t panel = 0; panel * panelLanes_ < tile.vectors * vector_.lanes; ++panel) {
+        code_.prefetch(advance(next.back(), code_.mul(get(PanelStride), number(panel))), 2);
+      }
+      next.back() = code_.offset(next.back(), get(PrefetchStep), 1);
+      return multiplySteps(tile, rows, k, kStripUnroll, next);
+    });
+    return code_.loop(unrolled, get(Depth), number(1), state, [&](Reg k, const Regs& next) {
+      return multiplySteps(tile, rows, k, 1, next);
+    });
+  }
+
+  Regs multiplySteps(const Tile& tile, const Regs& rows, Reg k, int64_t steps, Regs state) {
+    Reg& panels = state[state.size() - 2];
+    for (int64_t step = 0; step < steps; ++step) {
+      Regs right;
+      for (int64_t column = 0; column < tile.vectors * vector_.lanes; column += vector_.lanes) {
+        const Reg panel =
+            advance(panels, code_.mul(get(PanelStride), number(column / panelLanes_)));
+        right.push_back(
+            code_.load(vector_, advance(panel, number(step * panelLanes_ + column % panelLanes_))));
+      }
+      auto sum = state.begin();
+      for (const Reg row : rows) {
+        const Reg left = code_.load({vector_.dtype}, advance(advance(row, k), number(step)));
+        for (const Reg column : right) {
+          *sum = code_.fma(left, column, *sum);
+          ++sum;
+        }
+      }
+    }
+    panels = advance(panels, number(steps * panelLanes_));
+    return state;
+  }
+
+  Builder code_;
+  Type vector_;
+  int64_t panelLanes_;
+  int64_t widestTile_;  ///< in panels
+};
+
+}  // namespace
+
+int64_t tileColumns(const Target& target, DType dtype) {
+  return int64_t{target.vectorRegisters} / 8 * target.lanes(dtype);
+}
+
+void multiplyStrip(Writer& writer, DType dtype, const Strip& strip) {
+  const std::string name = concat("multiply_strip_", dtype);
+  const Environment& environment = writer.environment;
+  environment.library.require(name,
+                              [&] { return StripWriter(name, environment.target, dtype).write(); });
+  Regs arguments = {strip.table, strip.panels, strip.result,
+                    strip.prefetch ? strip.prefetch : strip.panels};
+  for (const Expr& value :
+       {strip.rows, ceilDiv(strip.columns, panelLanes(dtype)), strip.segments, strip.depth,
+        strip.panelStride, strip.resultStride, strip.accumulate, strip.prefetchStep}) {
+    arguments.push_back(writer.scalar(value));
+  }
+  writer.code.call(name, arguments);
+}
+
+Reg allocateTable(Writer& writer, const Expr& segments) {
+  return writer.scratch(segments * kStripRows, kPointerBytes);
+}
+
+void setTableEntry(Writer& writer, Reg table, const Expr& segment, const Expr& row, Reg pointer) {
+  const Reg position = writer.scalar(segment * kStripRows + row);
+  writer.code.store(pointer, writer.code.offset(table, position, kPointerBytes));
+}
+
+}  // namespace ferrule::kernel

@@ -1,0 +1,196 @@
+// The writer's registers and memory. Its loops are in writer_loops.cpp.
+#include "kernel/schedules/writer.h"
+
+#include <bit>
+#include <cstddef>
+
+#include "runtime/kernel_abi.h"
+#include "support/error.h"
+
+namespace ferrule::kernel {
+namespace {
+
+constexpr int64_t kWord = 8;
+constexpr int64_t kCacheLine = 64;
+
+}  // namespace
+
+Writer::Writer(const Environment& environment, const Kernel& kernel)
+    : environment(environment),
+      plan(environment.plan),
+      kernel(kernel),
+      code("kernel", {Type::address(), Type::address(), Type{}}) {
+  launch_.buffers = buffersUsed(plan, kernel);
+  for (const int buffer : launch_.buffers) {
+    const Reg slot = code.offset(code.parameter(0), code.integer(std::ssize(places_)), kWord);
+    places_[buffer].pointer = code.loadInvariant(Type::address(), slot);
+  }
+  const Reg symbols = field(offsetof(ferrule_kernel_context, symbols), Type::address());
+  for (int id = 0; id <= environment.threads.atom()->id; ++id) {
+    symbols_.push_back(code.loadInvariant(Type{}, code.offset(symbols, code.integer(id), kWord)));
+  }
+  scratch_ = field(offsetof(ferrule_kernel_context, scratch), Type::address());
+}
+
+Launch Writer::finish() {
+  launch_.function = environment.library.add(code.finish());
+  return launch_;
+}
+
+Reg Writer::field(size_t offset, Type type) {
+  const Reg position = code.integer(static_cast<int64_t>(offset));
+  return code.loadInvariant(type, code.offset(context(), position, 1));
+}
+
+Expr Writer::bind(Reg value, const Expr& extent) {
+  if (const auto literal = code.known(value)) return *literal;
+  Expr variable = names.fresh(extent);
+  if (!variable.constant()) bindings_[idOf(variable)] = value;
+  return variable;
+}
+
+Expr Writer::let(const Expr& value, const Expr& extent) {
+  return value.constant() || extent == 1 ? value : bind(scalar(value), extent);
+}
+
+Reg Writer::quotient(const Atom& division, Reg a, Reg b) {
+  const auto divisor = static_cast<uint64_t>(division.b.constant().value_or(0));
+  if (std::has_single_bit(divisor)) {
+    return code.apply(ScalarOp::ShiftRight, {a, code.integer(std::countr_zero(divisor))});
+  }
+  if (provablyLessEqual(0, division.a)) return code.div(a, b);
+  const Reg lowered = code.add(code.sub(a, b), code.integer(1));
+  return code.div(code.select(code.less(a, code.integer(0)), lowered, a), b);
+}
+
+Reg Writer::atomInLane(const Atom& atom, int lane) {
+  if (atom.kind == Atom::Kind::Symbol) return symbols_.at(atom.id);
+  if (atom.kind == Atom::Kind::Variable) {
+    const auto found = bindings_.find(atom.id);
+    FERRULE_CHECK(found != bindings_.end(), "variable ", atom.id, " is not bound");
+    const Reg value = found->second;
+    if (value.type.lanes > 1) return code.extract(value, lane);
+    if (atom.id != lanes_.variable || lane == 0) return value;
+    // Lanes past the end repeat the last real one.
+    const Reg step = code.integer(lane);
+    const Reg one = code.integer(1);
+    return code.add(value, lanes_.active ? code.min(step, code.sub(lanes_.active, one)) : step);
+  }
+  const Reg a = inLane(atom.a, lane);
+  const Reg b = inLane(atom.b, lane);
+  if (atom.kind == Atom::Kind::Div) return quotient(atom, a, b);
+  return atom.kind == Atom::Kind::Min ? code.min(a, b) : code.max(a, b);
+}
+
+Reg Writer::inLane(const Expr& expr, int lane) {
+  // Outer variables have lower ids. Adding them first leaves partial sums that loops can hoist.
+  std::multimap<int, Reg> terms;
+  for (const Monomial& term : expr.terms()) {
+    Reg value = code.integer(term.coefficient);
+    for (const auto& atom : term.factors) value = code.mul(value, atomInLane(*atom, lane));
+    int newest = 0;
+    Expr::sum({term}, 0).forEachAtom([&](const Atom& atom) { newest = std::max(newest, atom.id); });
+    terms.emplace(newest, value);
+  }
+  Reg total = code.integer(0);
+  for (const auto& [newest, value] : terms) total = code.add(total, value);
+  return code.add(total, code.integer(expr.offset()));
+}
+
+Reg Writer::scalar(const Expr& expr) { return inLane(expr, 0); }
+
+std::optional<Expr> Writer::laneStride(const Expr& expr) const {
+  if (lanes_.count == 1) return Expr(0);
+  bool fromData = false;
+  expr.forEachAtom([&](const Atom& atom) {
+    fromData |= atom.kind == Atom::Kind::Variable && bindings_.at(atom.id).type.lanes > 1;
+  });
+  return fromData ? std::nullopt : expr.stride(lanes_.variable);
+}
+
+Reg Writer::vector(const Expr& expr) {
+  if (const std::optional<Expr> stride = laneStride(expr)) {
+    if (*stride == 0) return scalar(expr);
+    return code.add(scalar(expr), code.mul(code.iota({DType::I64, lanes_.count}), scalar(*stride)));
+  }
+  Regs values;
+  for (int lane = 0; lane < lanes_.count; ++lane) values.push_back(inLane(expr, lane));
+  return code.pack(values);
+}
+
+Reg Writer::allNonNegative(const std::vector<Expr>& exprs) {
+  Reg bits = code.integer(0);
+  for (const Expr& expr : exprs) {
+    if (!provablyLessEqual(0, expr)) bits = code.apply(ScalarOp::Or, {bits, scalar(expr)});
+  }
+  return code.apply(ScalarOp::LessEqual, {code.integer(0), bits});
+}
+
+Reg Writer::scratch(const Expr& elements, int64_t elementBytes) {
+  const Reg pointer = code.offset(scratch_, scalar(launch_.scratchBytes), 1);
+  launch_.scratchBytes = launch_.scratchBytes + roundUp(elements * elementBytes, kCacheLine);
+  return pointer;
+}
+
+Reg Writer::advance(Reg pointer, const Expr& elements, DType dtype) {
+  return code.offset(pointer, scalar(elements), byteSize(dtype));
+}
+
+void Writer::relocate(int buffer, Reg pointer, const Expr& first) {
+  places_[buffer] = {pointer, first};
+}
+
+Reg Writer::address(const Storage& storage, const std::vector<Expr>& index) {
+  const Place& place = places_.at(storage.buffer);
+  return advance(place.pointer, storage.at(index) - place.first,
+                 plan.buffers[storage.buffer].dtype);
+}
+
+Reg Writer::load(const Storage& storage, const std::vector<Expr>& index) {
+  const DType dtype = plan.buffers[storage.buffer].dtype;
+  const Place& place = places_.at(storage.buffer);
+  const Expr offset = storage.at(index) - place.first;
+  const std::optional<Expr> stride = laneStride(offset);
+  const Reg first = advance(place.pointer, offset, dtype);
+  if (stride == Expr(0)) return code.load({dtype}, first);
+  if (stride == Expr(1)) return code.load({dtype, lanes_.count}, first, lanes_.mask);
+  Regs values;
+  for (int lane = 0; lane < lanes_.count; ++lane) {
+    const Reg pointer = stride && !lanes_.mask
+                            ? advance(first, *stride * lane, dtype)
+                            : code.offset(place.pointer, inLane(offset, lane), byteSize(dtype));
+    values.push_back(code.load({dtype}, pointer));
+  }
+  return code.pack(values);
+}
+
+void Writer::store(const Storage& storage, const std::vector<Expr>& index, Reg value) {
+  const DType dtype = plan.buffers[storage.buffer].dtype;
+  const Place& place = places_.at(storage.buffer);
+  const Expr offset = storage.at(index) - place.first;
+  value = code.splat(value, lanes_.count);
+  if (lanes_.count == 1 || laneStride(offset) == Expr(1)) {
+    code.store(value, advance(place.pointer, offset, dtype), lanes_.mask);
+    return;
+  }
+  // Backwards, so that the last real lane overwrites what the lanes past it wrote to its place.
+  for (int lane = lanes_.count - 1; lane >= 0; --lane) {
+    const Reg pointer = code.offset(place.pointer, inLane(offset, lane), byteSize(dtype));
+    code.store(code.extract(value, lane), pointer);
+  }
+}
+
+void Writer::require(Reg condition, const std::string& message) {
+  Reg failed = code.apply(ScalarOp::Not, {condition});
+  if (failed.type.lanes > 1) {
+    if (lanes_.mask) failed = code.apply(ScalarOp::And, {failed, lanes_.mask});
+    failed = code.reduce(ScalarOp::Max, failed);
+  }
+  code.when(failed, [&] {
+    const Reg error =
+        code.offset(context(), code.integer(offsetof(ferrule_kernel_context, error)), 1);
+    code.store(code.integer(environment.library.errorCode(message)), error);
+  });
+}
+
+}  // namespace ferrule::kernel

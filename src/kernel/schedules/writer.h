@@ -1,0 +1,138 @@
+// One kernel while its schedule writes it. Schedules reckon in expressions; the writer binds their
+// variables to loops, and turns expressions into registers and addresses.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "kernel/builder.h"
+#include "kernel/library.h"
+#include "kernel/plan/domain.h"
+#include "kernel/plan/plan.h"
+#include "kernel/target.h"
+
+namespace ferrule::kernel {
+
+/// What all the kernels of a program share.
+struct Environment {
+  const Plan& plan;
+  Target target;
+  Library& library;
+  /// The symbol for the number of threads, whose id follows those of the graph's symbols.
+  Expr threads;
+};
+
+/// How to run a kernel.
+struct Launch {
+  uint32_t function = 0;
+  std::vector<int> buffers;
+  Expr tasks;
+  Expr scratchBytes;
+};
+
+/// `length` positions from `begin`, along an axis of this `extent`.
+struct Span {
+  Expr begin;
+  Expr length;
+  Expr extent;
+
+  static Span whole(const Expr& extent) { return {0, extent, extent}; }
+};
+
+class Writer {
+ public:
+  /// The positions that one vector covers.
+  struct Lanes {
+    int variable = -1;  ///< bound to the first lane's position
+    int count = 1;
+    Reg active = {};  ///< in a last, partial vector: how many lanes are real
+    Reg mask = {};
+  };
+  using Step = std::function<Regs(const Expr& position, const Regs& carried)>;
+  using Body = std::function<void(const Expr& position)>;
+
+  Writer(const Environment& environment, const Kernel& kernel);
+  Launch finish();
+
+  /// Sets the number of tasks and returns the one that runs.
+  Expr task(const Expr& tasks);
+  /// Shares `items` among as many tasks as `work`, in operations, is worth.
+  void parallel(const Expr& items, const Expr& work, const Body& body);
+
+  /// A variable for a value in [0, extent), which may be a vector.
+  Expr bind(Reg value, const Expr& extent);
+  /// A variable that stands for a value in [0, extent), to keep later expressions short.
+  Expr let(const Expr& value, const Expr& extent);
+  /// Block number `block` of an axis that is cut into blocks of `size`.
+  Span block(const Expr& block, const Expr& size, const Expr& extent);
+  /// Part number `part` of an axis that is cut into `parts` nearly equal parts.
+  Span part(const Expr& part, const Expr& parts, const Expr& extent);
+
+  Regs loop(const Span& span, const Regs& initial, const Step& step);
+  void loop(const Span& span, const Body& body);
+  /// Runs nested loops over these variables; the body gets `index` as of each iteration.
+  Regs nest(const std::vector<Expr>& variables, const std::vector<Expr>& index, const Regs& initial,
+            const std::function<Regs(const std::vector<Expr>&, const Regs&)>& body);
+  /// Runs the step on whole vectors, and on a masked one at the end. The span begins at a multiple
+  /// of `lanes`, and ends at one or at its extent.
+  Regs vectorLoop(const Span& span, int lanes, const Regs& initial, const Step& step);
+  /// The same, except that the last vectors may be narrower instead of masked.
+  void vectorLoop(const Span& span, int lanes, const Body& body);
+  /// Runs the body on one whole vector that starts at `first`.
+  void onVector(const Expr& first, const Expr& extent, int lanes, const Body& body);
+  const Lanes& lanes() const { return lanes_; }
+
+  /// The value in the first lane.
+  Reg scalar(const Expr& expr);
+  /// The value in each lane, or a scalar if it is the same in all.
+  Reg vector(const Expr& expr);
+  /// Whether each of the expressions is at least 0.
+  Reg allNonNegative(const std::vector<Expr>& exprs);
+
+  /// This task's own memory.
+  Reg scratch(const Expr& elements, int64_t elementBytes);
+  Reg advance(Reg pointer, const Expr& elements, DType dtype);
+  /// Keeps the elements of a buffer from `first` on in the memory at `pointer`.
+  void relocate(int buffer, Reg pointer, const Expr& first);
+  Reg address(const Storage& storage, const std::vector<Expr>& index);
+  /// Reads each lane's element; a scalar if they are all one.
+  Reg load(const Storage& storage, const std::vector<Expr>& index);
+  void store(const Storage& storage, const std::vector<Expr>& index, Reg value);
+  /// Makes the call fail if the condition is false in a real lane.
+  void require(Reg condition, const std::string& message);
+
+  Reg context() const { return code.parameter(1); }
+  int nativeLanes(DType dtype) const { return environment.target.lanes(dtype); }
+
+  const Environment& environment;
+  const Plan& plan;
+  const Kernel& kernel;
+  Builder code;
+  Variables names;
+
+ private:
+  struct Place {
+    Reg pointer;
+    Expr first;
+  };
+
+  Reg field(size_t offset, Type type);
+  Reg inLane(const Expr& expr, int lane);
+  Reg atomInLane(const Atom& atom, int lane);
+  Reg quotient(const Atom& division, Reg a, Reg b);
+  /// How the expression grows from lane to lane, if evenly.
+  std::optional<Expr> laneStride(const Expr& expr) const;
+  Regs withLanes(Reg first, const Expr& extent, Lanes lanes, const Regs& carried, const Step& step);
+  Regs wholeVectors(const Span& span, int lanes, const Regs& initial, const Step& step);
+  Regs lastVector(const Span& span, int stride, int lanes, const Regs& carried, const Step& step);
+
+  Launch launch_;
+  std::map<int, Place> places_;
+  std::vector<Reg> symbols_;
+  std::map<int, Reg> bindings_;
+  Lanes lanes_;
+  Reg scratch_;
+};
+
+}  // namespace ferrule::kernel

@@ -1,0 +1,92 @@
+#include "graph/analysis.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace ferrule::passes {
+namespace {
+
+/// The depthwise schedule unrolls the taps of the last axis.
+constexpr int64_t kMostUnrolledTaps = 64;
+
+Value contiguousRows(GraphBuilder& builder, Value value) {
+  return builder.add(prim::Copy{true}, {value}, value->type);
+}
+
+/// [..., K, N] as [..., panels, K, lanes]. The last panel repeats the last column.
+Value packPanels(GraphBuilder& builder, Value matrix) {
+  const int lanes = panelLanes(matrix->dtype());
+  Shape sizes(matrix->sizes().begin(), matrix->sizes().end() - 2);
+  const size_t panel = sizes.size();
+  sizes.insert(sizes.end(), {ceilDiv(matrix->size(-1), lanes), matrix->size(-2), lanes});
+  std::vector<Expr> index = axisVariables(sizes);
+  index.back() = min(index[panel] * lanes + index.back(), matrix->size(-1) - 1);
+  index.erase(index.begin() + static_cast<ptrdiff_t>(panel));
+  return builder.copy(builder.view(matrix, sizes, index));
+}
+
+/// The one matrix that the whole batch shares, or null.
+Value sharedMatrix(GraphBuilder& builder, Value batch) {
+  for (int axis = 0; axis < batch->rank() - 2; ++axis) {
+    if (batch->size(axis) != 1 && variesAlong(batch, axis)) return nullptr;
+  }
+  const Shape sizes = {batch->size(-2), batch->size(-1)};
+  std::vector<Expr> index = axisVariables(sizes);
+  index.insert(index.begin(), batch->rank() - 2, 0);
+  return builder.view(batch, sizes, index);
+}
+
+Value packMatmul(GraphBuilder& builder, const Node& node, Value a, Value b, bool frozen) {
+  const Value matrix = sharedMatrix(builder, b);
+  if (matrix == nullptr) return builder.matmul(contiguousRows(builder, a), b);
+  const Expr rows = product({node.sizes().begin(), node.sizes().end() - 1});
+  const Value left = contiguousRows(builder, builder.reshape(a, {rows, a->size(-1)}));
+  const bool packed = frozen && matrix->size(0).constant() && matrix->size(1).constant();
+  const Value right = packed ? packPanels(builder, matrix) : matrix;
+  const Value result =
+      builder.add(prim::Matmul{packed}, {left, right}, {node.dtype(), {rows, node.size(-1)}});
+  return builder.reshape(result, node.sizes());
+}
+
+Value packConvolution(GraphBuilder& builder, const Node& node, Value input, Value weight) {
+  prim::Convolution conv = *node.as<prim::Convolution>();
+  conv.packed = true;
+  conv.depthwise = weight->size(-2) == 1 && weight->size(-1) == 1 && weight->size(0) != 1 &&
+                   conv.taps.back() <= kMostUnrolledTaps;
+  const Expr groups = weight->size(0);
+  const Expr depth = product({weight->sizes().begin() + 1, weight->sizes().end() - 1});
+  const Value packed =
+      conv.depthwise
+          ? builder.copy(builder.permute(builder.reshape(weight, {groups, depth}), {1, 0}))
+          : packPanels(builder, builder.reshape(weight, {groups, depth, weight->size(-1)}));
+  return builder.add(conv, {contiguousRows(builder, input), packed}, node.type);
+}
+
+Value packAttention(GraphBuilder& builder, const Node& node, std::vector<Value> operands) {
+  for (int i = 0; i < 3; ++i) operands[i] = contiguousRows(builder, operands[i]);
+  if (operands.size() == 4) {
+    const auto* mask = operands[3]->as<prim::Constant>();
+    const Scalar open = operands[3]->dtype() == DType::Bool ? Scalar(1) : Scalar(0.0);
+    if (mask != nullptr && mask->value == open) operands.pop_back();
+  }
+  return builder.add(node.primitive, operands, node.type);
+}
+
+}  // namespace
+
+Graph packOperands(const Graph& graph) {
+  const std::vector<Known> known = whenKnown(graph);
+  return rewrite(graph, [&](GraphBuilder& builder, const Node& node, const auto& operands) {
+    if (node.is<prim::Matmul>()) {
+      // A weight that is broadcast over a symbolic batch is still a weight.
+      const Value b = node.operands[1];
+      const Value stored = b->is<prim::View>() ? b->operands[0] : b;
+      return packMatmul(builder, node, operands[0], operands[1],
+                        known[stored->id] != Known::AtCall);
+    }
+    if (node.is<prim::Convolution>())
+      return packConvolution(builder, node, operands[0], operands[1]);
+    return node.is<prim::Attention>() ? packAttention(builder, node, operands) : nullptr;
+  });
+}
+
+}  // namespace ferrule::passes

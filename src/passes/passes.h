@@ -1,0 +1,35 @@
+// The graph passes, and the order in which they run.
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "graph/graph.h"
+
+namespace ferrule::passes {
+
+/// Computes a value that repeats along an axis once, and broadcasts the result. Without it, work on
+/// broadcast weights would be folded, and stored, at the size of the activations.
+Graph narrowBroadcasts(const Graph& graph);
+
+/// Turns pointwise convolutions into matmuls, and gives those with few input channels longer
+/// contiguous runs to multiply.
+Graph simplifyConvolutions(const Graph& graph);
+
+/// Puts the operands of each contraction in the form that its schedule reads: contiguous rows on
+/// the left, and panels on the right wherever they can be packed ahead of the call.
+Graph packOperands(const Graph& graph);
+
+/// Copies an input that becomes another input's contents. Inputs are overwritten one after another,
+/// so without the copy a swap would lose one of them.
+Graph separateUpdates(const Graph& graph);
+
+/// Passes drop the dead nodes of their input, but may leave some of their own.
+Graph removeDeadNodes(const Graph& graph);
+
+using Observer = std::function<void(std::string_view pass, const Graph& after)>;
+
+/// Runs every pass and verifies its result. What comes out is ready to be planned.
+Graph runAll(Graph graph, const Observer& observe = {});
+
+}  // namespace ferrule::passes
