@@ -1,6 +1,7 @@
 # The project's commands. Each one first installs what it lacks, and says so.
 
 JOBS ?= $(shell nproc)
+DIST ?= dist
 BIN := $(CURDIR)/.venv/bin
 
 .PHONY: demo test setup build bench lint wheel
@@ -31,4 +32,5 @@ lint: build/build.ninja
 	JOBS=$(JOBS) scripts/lint.sh
 
 wheel: setup
-	$(BIN)/python -m pip wheel --no-build-isolation --no-deps -C build-dir=build-wheel -w dist .
+	$(BIN)/python -m pip wheel --no-build-isolation --no-deps --wheel-dir $(DIST) \
+	  --config-settings build-dir=build-wheel .

@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Installs Ferrule as its users do, from a wheel and from git, and runs it away from the checkout.
+# The install from git takes the last commit. Both borrow torch from .venv.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+checkout=$PWD
+python=$checkout/.venv/bin/python
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+site_packages() { "$1" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
+
+# install_and_run NAME PIP_ARGUMENTS...
+install_and_run() {
+  local place=$scratch/$1
+  "$python" -m venv --without-pip "$place"
+  "$python" -m pip --python "$place/bin/python" install --quiet --no-deps "${@:2}"
+  # A folder named in a .pth file has its own .pth files ignored, so the checkout stays hidden.
+  site_packages "$python" >"$(site_packages "$place/bin/python")/borrowed.pth"
+  cp -r examples scripts/check_installed.py "$place"
+  # With an empty PATH, no compiler or linker can be found.
+  local run=(env -C "$place" -u PYTHONPATH PATH= FERRULE_CACHE_DIR="$place/cache" bin/python)
+  "${run[@]}" check_installed.py
+  "${run[@]}" examples/sentence_search.py | tee "$place/output"
+  grep -q '^Answer: .*bread' "$place/output"
+}
+
+echo "== A source build without MLIR names the command that installs it"
+if "$python" -m pip wheel --no-build-isolation --no-deps -w "$scratch" . \
+  --config-settings cmake.define.FERRULE_LLVM_CONFIG="$scratch/absent" >"$scratch/log" 2>&1 ||
+  ! grep 'apt-get install libmlir' "$scratch/log"; then
+  cat "$scratch/log"
+  exit 1
+fi
+
+echo "== A wheel, without the model hub"
+make wheel DIST="$scratch/dist"
+HF_HUB_OFFLINE=1 HF_HOME=$scratch/no-models install_and_run wheel "$scratch"/dist/*.whl
+
+echo "== pip install git+file://"
+# pip clones into TMPDIR. With paths relative to a like build folder, ccache knows the sources.
+TMPDIR=$scratch CCACHE_BASEDIR=$scratch \
+  install_and_run git --config-settings build-dir=build-wheel "git+file://$checkout"

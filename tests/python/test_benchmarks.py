@@ -1,0 +1,102 @@
+"""The benchmark's arithmetic, on made-up measurements."""
+
+import math
+
+import pytest
+import torch
+
+from benchmarks import report
+from benchmarks.catalogue import CATALOGUE
+from benchmarks.results import Cell, Results, Row
+from benchmarks.targets import TARGETS
+from benchmarks.workload import Workload, difference
+
+
+def row(batch=1, **times):
+    """A time of None is a runner that seemed very fast and then failed."""
+    cells = {
+        name: Cell([time] * 5) if time else Cell([1e-9] * 5, failure="differs from eager")
+        for name, time in times.items()
+    }
+    return Row("model", batch, threads=1, size=128, flops=30 * 10**9, cells=cells)
+
+
+def judge(target, *rows):
+    verdict = TARGETS[target].judge(Results(None, speed=list(rows), cold=list(rows)))
+    return verdict and (pytest.approx(verdict.value), verdict.met)
+
+
+def test_median_and_spread_ignore_an_outlier():
+    cell = Cell([9, 10, 11, 8, 500])
+    assert (cell.median, cell.spread) == (10, 0.1)
+
+
+def test_each_row_is_held_against_its_own_fastest_peer():
+    rows = row(eager=9, openvino=8, optimize=1), row(eager=1, openvino=3, optimize=2)
+    assert judge("mean", *rows) == (2, True)
+    assert judge("worst", *rows) == (0.5, False)
+
+
+def test_a_failed_peer_is_not_counted():
+    assert judge("worst", row(eager=3, openvino=None, optimize=2)) == (1.5, True)
+
+
+def test_a_failure_of_ferrule_misses_the_target():
+    rows = row(eager=100, optimize=1, dynamic=1), row(eager=1, optimize=None, dynamic=None)
+    assert judge("mean", *rows) == (0, False)
+    assert judge("dynamic", *rows) == (math.inf, False)
+
+
+def test_what_was_not_measured_gets_no_verdict():
+    assert judge("mean", row(optimize=1), row(eager=1)) is None
+
+
+def test_targets_of_the_other_entry_points():
+    rows = (
+        row(batch=1, optimize=1, dynamic=1.2, backend=4, compile=2, inductor=2),
+        row(batch=8, optimize=4, dynamic=4, backend=5, compile=40, inductor=40),
+    )
+    assert judge("dynamic", *rows) == (1.2, False)
+    assert judge("backend", *rows) == (2, True)
+    assert judge("live", *rows) == (1.25, True)
+    assert judge("cold", *rows) == (0.5, True)
+
+
+def test_results_survive_the_file_and_join_later_runs(tmp_path):
+    results = Results(tmp_path / "results.json", {"CPU": "some"})
+    results.record_limit(1, 90.0)
+    results.record_limit(1, 80.0)
+    results.record(results.speed, row(eager=3, optimize=2))
+    results.record(results.speed, row(optimize=1))
+    loaded = Results.load(results.path)
+    assert loaded.speed == [row(eager=3, optimize=1)]
+    assert loaded.fma_limits == {1: 90.0}
+
+
+def test_the_page_is_rewritten_between_its_markers(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(f"before\n{report.BEGIN}\nstale\n{report.END}\nafter\n")
+    rows = [row(eager=0.6, openvino=None, optimize=0.4)]
+    report.update_page(page, Results(None, fma_limits={1: 100e9}, speed=rows))
+    text = page.read_text()
+    assert text.startswith("before\n") and text.endswith("\nafter\n") and "stale" not in text
+    assert "| model 1x128 | 30.0 | 600 ±0% | - | - | failed | 400 ±0% | 1.50x | 75% |" in text
+    assert "OpenVINO failed on model 1x128, threads 1: differs from eager" in text
+
+
+def test_difference_notices_values_shapes_and_missing_results():
+    expected = [torch.ones(4), torch.ones(2)]
+    assert difference([torch.ones(4), torch.tensor([1, 1.5])], expected) == 0.25
+    assert difference([torch.ones(4), torch.tensor([1, math.nan])], expected) == math.inf
+    assert difference([torch.ones(4), torch.ones(1)], expected) == math.inf
+    assert difference([torch.ones(4)], expected) == math.inf
+
+
+@torch.no_grad()
+def test_flops_include_attention():
+    tokens, width, inner, layers = 128, 48, 100, 2
+    projections = tokens * (4 * width * width + 2 * width * inner)
+    attention = 2 * tokens * tokens * width
+    pooler = width * width
+    _, flops = Workload(CATALOGUE["minilm"], tiny=True).reference(3)
+    assert flops == 2 * 3 * (layers * (projections + attention) + pooler)
