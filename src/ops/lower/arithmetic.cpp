@@ -111,15 +111,27 @@ Tensor power(Call& call, Call::Name exponentName) {
   }
   if (exponent == -1) return 1 / x;
   if (exponent == -2) return 1 / (x * x);
-  if (exponent == 0.5) return sqrt(x);
-  if (exponent == -0.5) return 1 / sqrt(x);
+  if (call.dtype() != DType::F16) {
+    if (exponent == 0.5) return sqrt(x);
+    if (exponent == -0.5) return 1 / sqrt(x);
+  }
   return map(ScalarOp::Pow, {x, call.operand(exponentName)});
+}
+
+/// A number beyond the range of an integer dtype bounds nothing; it does not wrap.
+Tensor bound(Call& call, Call::Name name) {
+  const DType dtype = call.dtype();
+  if (!isInteger(dtype) || call.isTensor(name)) return call.operand(name);
+  const Tensor wide = call.tensor(name, DType::I64);
+  const Tensor lowest = wide.full(identity(ScalarOp::Max, dtype), {});
+  const Tensor highest = wide.full(identity(ScalarOp::Min, dtype), {});
+  return minimum(maximum(wide, lowest), highest).cast(dtype);
 }
 
 Tensor clampBetween(Call& call, Call::Name low, Call::Name high) {
   Tensor x = call.operand("self");
-  if (call.has(low)) x = maximum(x, call.operand(low));
-  if (call.has(high)) x = minimum(x, call.operand(high));
+  if (call.has(low)) x = maximum(x, bound(call, low));
+  if (call.has(high)) x = minimum(x, bound(call, high));
   return x;
 }
 

@@ -15,6 +15,7 @@ struct Resize {
   Expr to;
   double factor;  ///< the user's scale factor, or 0 if the sizes decide
   bool alignCorners;
+  Shape result;  ///< once every axis is resampled
 };
 
 using Filter = Tensor (*)(const Tensor& x, const Resize& resize);
@@ -35,6 +36,13 @@ Tensor steps(const Tensor& x, const Resize& resize, DType dtype) {
   return x.index(Expr::variable(0, resize.to), {resize.to}).cast(dtype);
 }
 
+/// Whether eager disregards the factor: on a small image, where an axis keeps or doubles its size.
+Tensor disregardsFactor(const Tensor& x, const Resize& resize) {
+  const Tensor growth = x.index(resize.to - resize.from, {});
+  return lessEqual(x.index(resize.result[2] + resize.result[3], {}), 128) &
+         (equal(growth, 0) | equal(growth, x.index(resize.from, {})));
+}
+
 Tensor nearestAt(const Tensor& x, const Resize& resize, double offset) {
   const auto ratio = exactDiv(resize.to, resize.from).value_or(0).constant().value_or(0);
   const bool byRatio = resize.factor <= 0 || resize.factor == static_cast<double>(ratio);
@@ -47,7 +55,13 @@ Tensor nearestAt(const Tensor& x, const Resize& resize, double offset) {
     return x.view(sizes, index);
   }
   const DType dtype = x.dtype() == DType::F64 ? DType::F64 : DType::F32;
-  const Tensor position = (steps(x, resize, dtype) + offset) * pitch(x, resize, dtype);
+  Tensor distance = pitch(x, resize, dtype);
+  if (offset == 0 && x.rank() == 4) {
+    Resize bySizes = resize;
+    bySizes.factor = 0;
+    distance = select(disregardsFactor(x, resize), pitch(x, bySizes, dtype), distance);
+  }
+  const Tensor position = (steps(x, resize, dtype) + offset) * distance;
   return take(x, resize, position.cast(DType::F32).cast(DType::I64));
 }
 
@@ -107,7 +121,8 @@ void addFilter(OperatorTable& table, const std::string& name, Filter filter) {
     const std::vector<double> factors = scaleFactors(call, x.rank() - 2);
     const bool alignCorners = call.has("align_corners") && call.flag("align_corners");
     for (int axis = x.rank() - 1; axis >= 2; --axis) {
-      x = filter(x, {axis, x.size(axis), call.sizes()[axis], factors.at(axis - 2), alignCorners});
+      x = filter(x, {axis, x.size(axis), call.sizes()[axis], factors.at(axis - 2), alignCorners,
+                     call.sizes()});
     }
     return x;
   });
