@@ -16,3 +16,20 @@ def temporary_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def captures(monkeypatch):
+    """The text of each graph that is captured during the test."""
+    from ferrule import _specializer
+
+    texts = []
+    capture = _specializer.capture
+
+    def record(*args):
+        result = capture(*args)
+        texts.append(result.text)
+        return result
+
+    monkeypatch.setattr(_specializer, "capture", record)
+    return texts

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Mapping
 
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 import ferrule
 
@@ -31,6 +31,23 @@ def assert_matches(actual, expected, exact=None, *, where="result"):
     else:
         assert type(actual) is type(expected), f"{where}: {actual!r} is not {expected!r}"
         assert actual == expected, f"{where}: {actual!r} != {expected!r}"
+
+
+def assert_same_aliasing(actual, expected):
+    """Checks strides, and which tensors of a nest share memory. Put the arguments in the nest."""
+    assert _aliasing(actual) == _aliasing(expected), f"{_aliasing(actual)} != {_aliasing(expected)}"
+
+
+def _aliasing(nest):
+    tensors = [x for x in tree_leaves(nest) if isinstance(x, torch.Tensor) and x.numel() > 0]
+    description = []
+    for tensor in tensors:
+        memory = tensor.untyped_storage().data_ptr()
+        first = next(i for i, x in enumerate(tensors) if x.untyped_storage().data_ptr() == memory)
+        offset = tensor.storage_offset() - tensors[first].storage_offset()
+        pairs = zip(tensor.shape, tensor.stride(), strict=True)
+        description.append((first, offset, [stride for size, stride in pairs if size > 1]))
+    return description
 
 
 def in_float64(model, *args, **kwargs):

@@ -1,0 +1,24 @@
+"""Ferrule compiles PyTorch models to tuned native code."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ferrule._errors import Error, UnsupportedError
+
+if TYPE_CHECKING:
+    from ferrule._module import Module, optimize
+
+__all__ = ["Error", "Module", "UnsupportedError", "optimize"]
+
+# Imported on first use, because they import torch.
+_LAZY = {"Module": "ferrule._module", "optimize": "ferrule._module"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'ferrule' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})

@@ -1,0 +1,86 @@
+"""The disk cache of compiled programs.
+
+An entry appears by one atomic rename, so readers need no lock and a kill leaves at most a
+temporary file. Programs carry their own checksum. Any failure here costs only speed.
+"""
+
+import contextlib
+import hashlib
+import os
+import re
+import tempfile
+import time
+from pathlib import Path
+
+from ferrule._errors import Error
+
+_DEFAULT_BYTES = 1 << 30
+_STALE_SECONDS = 3600
+# Only files with these names are ever deleted, whatever else the folder holds.
+_ENTRY = re.compile(r"[0-9a-f]{64}\.program")
+_TEMPORARY = re.compile(r"[0-9a-f]{64}\.\w+\.partial")
+
+
+def key(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()
+
+
+def read(name: str) -> bytes | None:
+    if _limit() == 0:
+        return None
+    path = _folder() / f"{name}.program"
+    try:
+        data = path.read_bytes()
+    except OSError:
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    return data
+
+
+def write(name: str, data: bytes) -> None:
+    limit, folder = _limit(), _folder()
+    if len(data) > limit:
+        return
+    with contextlib.suppress(OSError):
+        # The entries are machine code, so other users must not be able to add any.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor, temporary = tempfile.mkstemp(".partial", f"{name}.", folder)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(data)
+            os.replace(temporary, folder / f"{name}.program")
+        finally:
+            Path(temporary).unlink(missing_ok=True)
+        _trim(folder, limit)
+
+
+def _trim(folder: Path, limit: int) -> None:
+    """Removes abandoned temporary files, then the entries that were used least recently."""
+    entries = []
+    for path in folder.iterdir():
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            if _ENTRY.fullmatch(path.name):
+                entries.append((status.st_mtime_ns, status.st_size, path))
+            elif _TEMPORARY.fullmatch(path.name) and time.time() - status.st_mtime > _STALE_SECONDS:
+                path.unlink()
+    total = 0
+    for _, size, path in sorted(entries, reverse=True):
+        total += size
+        if total > limit:
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+
+def _folder() -> Path:
+    if chosen := os.environ.get("FERRULE_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "ferrule"
+
+
+def _limit() -> int:
+    text = os.environ.get("FERRULE_CACHE_BYTES") or str(_DEFAULT_BYTES)
+    if not text.isdecimal():
+        raise Error(f"FERRULE_CACHE_BYTES must be a whole number of bytes, but is {text!r}")
+    return int(text)

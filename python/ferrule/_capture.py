@@ -1,0 +1,260 @@
+"""Captures one call of a function as graph text, with what is needed to run the program."""
+
+import threading
+import types
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import torch
+
+from ferrule import _compat, _source, _tree
+from ferrule._contract import Contract
+from ferrule._errors import Cause, UnsupportedError, refusal
+from ferrule._functionalize import functionalize
+from ferrule._inputs import Inputs, Reader
+from ferrule._python_calls import PythonCalls, symbolic_math
+from ferrule._record import Recorder
+from ferrule._results import Part, Results
+from ferrule._side_effects import Fingerprints, Watcher
+from ferrule._sizes import InexpressibleError
+from ferrule._trace import Call, Value, live_calls
+from ferrule._weights import Weight, Weights, flaw
+
+# Tracing changes state that belongs to the process, and to a model's one private copy.
+_LOCK = threading.RLock()
+
+
+@dataclass
+class Model:
+    function: Callable[[Sequence[Any]], Any]  # takes the leaves of a call
+    weights: Weights
+    state: Sequence[tuple[str, Any]] = ()  # Python state that the function may assign to
+
+
+@dataclass
+class Capture:
+    text: str
+    arguments: list[int]  # the leaves that are the program's first inputs
+    live: list[Weight]  # its other inputs
+    bound: list[Weight]
+    written: list[int]  # positions among the inputs
+    python_check: Reader | None
+    build_results: Part
+    fixed_axes: list[tuple[int, int, tuple[str, int]]]
+    code: dict[str, str]  # the user's code at each location in the text
+
+
+def capture(
+    model: Model,
+    contract: Contract,
+    leaves: Sequence[Any],
+    native: Collection[str],
+    tick: Callable[[], object],
+) -> Capture:
+    """Operators named in `native` are kept whole. Raises UnsupportedError."""
+    for name, leaf in zip(contract.names, leaves, strict=True):
+        if isinstance(leaf, torch.Tensor) and (problem := flaw(leaf)) is not None:
+            _refuse(f"argument '{name}' {problem}")
+        if not _tree.is_simple(leaf) and not isinstance(leaf, types.FunctionType):
+            _refuse(f"argument '{name}' is a {type(leaf).__name__}, not a tensor or a plain value")
+    with _LOCK, _compat.tracing():
+        return _Tracer(model, contract, leaves, native, tick).run()
+
+
+class _Tracer:
+    def __init__(
+        self,
+        model: Model,
+        contract: Contract,
+        leaves: Sequence[Any],
+        native: Collection[str],
+        tick: Callable[[], object],
+    ) -> None:
+        fakes = _compat.Fakes()
+        self._model = model
+        self._contract = contract
+        self._leaves = leaves
+        self._inputs = Inputs(fakes, contract, leaves)
+        self._recorder = Recorder(fakes, self, native, tick)
+        self._positions = {value: index for index, value in self._inputs.values.items()}
+        self._held: dict[Weight, Value] = {}
+        self._reassigned: dict[Value, Value] = {}  # by `self.buffer = ...`
+
+    def lift(self, tensor: torch.Tensor, literal: bool) -> Value:
+        if (problem := flaw(tensor)) is not None:
+            raise refusal([Cause(reason=f"a tensor that the model holds {problem}")])
+        weights = self._model.weights
+        weight = weights.literal(tensor) if literal else weights.hold(tensor)
+        if weight not in self._held:
+            self._held[weight] = Value.like(weight.tensor)
+        return self._held[weight]
+
+    def address(self, root: Value, absolute: bool) -> bool:
+        if absolute and root in self._positions:
+            self._inputs.pin_offset(self._positions[root])
+        return all(weight.same_layout for weight, value in self._held.items() if value is root)
+
+    def scalar(self, value: Value) -> torch.SymFloat | None:
+        return self._inputs.scalar(self._positions[value]) if value in self._positions else None
+
+    def run(self) -> Capture:
+        recorder = self._recorder
+        with Watcher(self._model.state) as watcher:
+            tree, leaves = self._call(self._inputs.values)
+            self._account_for_assignments(watcher, tree, leaves)
+        targets = [value for value in self._positions if value in recorder.written]
+        targets += self._written_weights()
+        exposed = {value for weight, value in self._held.items() if weight.live}
+        shared = {*self._positions, *exposed} - self._reassigned.keys()
+        results = Results(tree, leaves, shared, private=set(self._held.values()))
+        contents = [self._reassigned.get(target, target) for target in targets]
+        final = functionalize(recorder, [*contents, *results.outputs])
+        updates = dict(zip(targets, final, strict=False))
+        outputs = list(zip(final[len(targets) :], results.outputs.values(), strict=True))
+        return self._finish(updates, outputs, results)
+
+    def _call(self, arguments: dict[int, Value]) -> tuple[_tree.Tree | None, list[Any]]:
+        """Runs the function, and returns its results with a Value for each tensor."""
+        recorder = self._recorder
+        fakes = list(self._leaves)
+        for index, value in arguments.items():
+            is_tensor = self._contract.is_tensor(index)
+            fakes[index] = recorder.stand_in(value) if is_tensor else value.sizes[0]
+        leaves: list[Any] = []
+        try:
+            with symbolic_math(), PythonCalls(recorder), recorder:
+                result = self._model.function(fakes)
+            tree = _tree.flatten(result, leaves)
+        except _tree.TooDeepError:
+            _refuse("a result contains itself or is nested too deeply")
+        except Exception as error:
+            if recorder.refusals:
+                raise refusal(recorder.refusals) from None
+            if isinstance(error, UnsupportedError):
+                raise
+            raise refusal([_source.of_exception(error).cause("", _summary(error))]) from error
+        if recorder.refusals:
+            raise refusal(recorder.refusals)
+        for leaf in leaves:
+            if not _tree.is_simple(leaf):
+                _refuse(f"it returns a {type(leaf).__name__}{_tree.cache_advice(leaf)}")
+        return tree, [recorder.value(x) if isinstance(x, torch.Tensor) else x for x in leaves]
+
+    def _account_for_assignments(
+        self, watcher: Watcher, tree: _tree.Tree | None, leaves: list[Any]
+    ) -> None:
+        """A weight replaced by a tensor like it becomes state. Other changes must not matter."""
+        recorder = self._recorder
+        read = {value.root for call in recorder.calls for value in call.operands()}
+        read.update(leaf.root for leaf in leaves if isinstance(leaf, Value))
+        others = []
+        for name, before, after in watcher.changes():
+            if isinstance(before, torch.Tensor) and isinstance(after, torch.Tensor):
+                old, new = recorder.value(before), recorder.value(after)
+                if old in read and old.dtype == new.dtype and old.sizes == new.sizes:
+                    if self._reassigned.setdefault(old, new) is not new:
+                        _refuse(f"it assigns to '{name}', which is tied to another tensor")
+                    continue
+            others.append(name)
+        if others and not self._repeats(tree, leaves):
+            _refuse(
+                f"it assigns to '{others[0]}', which changes what the next call does; "
+                "keep such state in a buffer of fixed shape"
+            )
+
+    def _repeats(self, tree: _tree.Tree | None, leaves: list[Any]) -> bool:
+        """Whether a second call, with the Python state that the first left, computes the same."""
+        recorder = self._recorder
+        first_calls, written = list(recorder.calls), set(recorder.written)
+        first = self._inputs.values
+        second = {i: Value(v.dtype, v.sizes, v.strides, v.offset) for i, v in first.items()}
+        second_tree, second_leaves = self._call(second)
+        fingerprints = Fingerprints()
+
+        def summary(calls: list[Call], arguments: dict[int, Value], results: list[Any]) -> Any:
+            labels = {value: index for index, value in arguments.items()}
+            items = [*results, *arguments.values(), *self._held.values()]
+            return fingerprints.of(calls, labels, items)
+
+        same = summary(first_calls, first, leaves) == summary(recorder.calls, second, second_leaves)
+        recorder.calls, recorder.written = first_calls, written
+        return bool(same) and tree == second_tree
+
+    def _written_weights(self) -> list[Value]:
+        """These become state: inputs of this and every later capture."""
+        changed = self._recorder.written | self._reassigned.keys()
+        written = {weight: value for weight, value in self._held.items() if value in changed}
+        for weight in written:
+            if not weight.live and self._model.weights.shares_memory(weight):
+                _refuse(f"it writes to '{weight.name}', which shares memory with another tensor")
+        for weight in written:
+            weight.written = weight.live = True
+        return list(written.values())
+
+    def _finish(
+        self,
+        updates: dict[Value, Value],
+        outputs: list[tuple[Value, list[_compat.Size]]],
+        results: Results,
+    ) -> Capture:
+        wanted = [*updates.values(), *(value for value, _ in outputs)]
+        calls, used = live_calls(self._recorder.calls, wanted)
+        live = [weight for weight in self._held if weight.live]
+        bound = [
+            weight for weight, value in self._held.items() if value in used and not weight.live
+        ]
+        inputs = {value: self._contract.names[index] for value, index in self._positions.items()}
+        inputs.update((self._held[weight], weight.name) for weight in live)
+
+        def print_graph() -> str:
+            printer = self._inputs.new_printer()
+            for value, name in inputs.items():
+                printer.declare("input", name, value)
+            for weight in bound:
+                printer.declare("weight", weight.name, self._held[weight])
+            for call in calls:
+                printer.call(call, used)
+            for update in updates.items():
+                printer.update(*update)
+            for output in outputs:
+                printer.output(*output)
+            return printer.text()
+
+        text = self._until_expressible(print_graph)
+        places = {value: place for place, value in enumerate(inputs)}
+        causes = [source.cause("", "") for source in {call.source for call in calls}]
+        return Capture(
+            text=text,
+            arguments=list(self._inputs.values),
+            live=live,
+            bound=bound,
+            written=[places[target] for target in updates],
+            python_check=self._inputs.python_check(),
+            build_results=results.builder(self._inputs, places),
+            fixed_axes=self._inputs.fixed_axes(),
+            code={cause.location: cause.code for cause in causes},
+        )
+
+    def _until_expressible(self, print_graph: Callable[[], str]) -> str:
+        """Fixes the symbols of each size that graph text cannot state, such as `int(1.7 * n)`."""
+        fixed: set[Any] = set()
+        while True:
+            try:
+                return print_graph()
+            except InexpressibleError as error:
+                if error.symbols <= fixed:
+                    _refuse(f"the size {error} cannot be expressed")
+                self._inputs.fix(error.symbols)
+                fixed |= error.symbols
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise refusal([Cause(reason=reason)])
+
+
+def _summary(error: Exception) -> str:
+    if isinstance(error, _compat.DATA_DEPENDENT_VALUE):
+        return "Python code or a size depends on a tensor's values"
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}"

@@ -1,0 +1,390 @@
+"""Every private torch API that Ferrule uses, and every difference between torch's versions.
+
+Alternatives are chosen by testing for the feature, never by comparing version numbers.
+"""
+
+import contextlib
+import ctypes
+import functools
+import logging
+import os
+import re
+import traceback
+import types
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+import torch._decomp
+import torch.utils._pytree as pytree
+from torch._dynamo.source import ConstantSource
+from torch._subclasses import fake_tensor
+from torch.fx.experimental import symbolic_shapes
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._sympy import functions as size_functions
+
+__all__ = ["TorchDispatchMode", "size_functions"]
+
+Operator = torch._ops.OpOverload
+FakeTensor = fake_tensor.FakeTensor
+Size = int | torch.SymInt
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+DATA_DEPENDENT_VALUE = (
+    fake_tensor.DataDependentOutputException,
+    symbolic_shapes.GuardOnDataDependentSymNode,
+)
+DATA_DEPENDENT_SIZE = fake_tensor.DynamicOutputShapeException
+
+_Key = torch._C.DispatchKey
+_CPU = torch.device("cpu")
+
+# Operators
+
+
+class Parameter(NamedTuple):
+    name: str
+    has_default: bool
+    default: Any
+    written: bool
+
+
+# Schemas give the defaults of these types as the integers of C++ enumerations.
+_ENUMERATED_DEFAULTS = {
+    ("ScalarType", 4): torch.int64,
+    ("Layout", 0): torch.strided,
+    ("MemoryFormat", 0): torch.contiguous_format,
+}
+
+
+@functools.cache
+def parameters(operator: Operator) -> tuple[Parameter, ...]:
+    def convert(argument: Any) -> Parameter:
+        default = argument.default_value
+        if type(default) is int:
+            kind = str(argument.real_type).removeprefix("Optional[").removesuffix("]")
+            default = _ENUMERATED_DEFAULTS.get((kind, default), default)
+        written = argument.alias_info is not None and argument.alias_info.is_write
+        return Parameter(argument.name, argument.has_default_value(), default, written)
+
+    return tuple(map(convert, operator._schema.arguments))
+
+
+def is_mutating(operator: Operator) -> bool:
+    return bool(operator._schema.is_mutable)
+
+
+def returns_nothing(operator: Operator) -> bool:
+    return not operator._schema.returns
+
+
+def may_alias(operator: Operator) -> bool:
+    """Whether the operator returns or writes its operand for some arguments and not for others."""
+    tag = getattr(torch.Tag, "maybe_aliasing_or_mutating", None)
+    return operator.is_view or tag in operator.tags or "dropout" in operator.name()
+
+
+def is_composite(operator: Operator) -> bool:
+    """Whether eager PyTorch itself runs the operator by calling others."""
+    name = operator.name()
+    if not torch._C._dispatch_has_kernel(name):
+        return False
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
+    own = (_Key.CPU, _Key.CompositeExplicitAutograd)
+    return has_kernel(_Key.CompositeImplicitAutograd) and not any(map(has_kernel, own))
+
+
+def run_composite(operator: Operator, symbolic: bool, /, *args: Any, **kwargs: Any) -> Any:
+    """Runs eager's own definition or, for symbolic sizes, its Python twin, which fixes fewer."""
+    if symbolic:
+        return operator.decompose(*args, **kwargs)
+    return operator._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
+
+
+@functools.cache
+def _core_decompositions() -> dict[Any, Callable[..., Any]]:
+    table = getattr(torch._decomp, "_core_aten_decompositions_post_autograd", None)
+    return dict((table or torch._decomp.core_aten_decompositions)())
+
+
+def decomposition(operator: Operator) -> Callable[..., Any] | None:
+    """From the Core ATen table, else the general one. A `prims` operator leads back to ATen."""
+    if operator.namespace == "prims":
+        return getattr(operator, "impl_aten", None)
+    return _core_decompositions().get(operator) or torch._decomp.decomposition_table.get(operator)
+
+
+def has_decomposition(name: str) -> bool:
+    """For a name such as "aten.add.Tensor"."""
+    operator: Any = functools.reduce(getattr, name.split("."), torch.ops)
+    return is_composite(operator) or decomposition(operator) is not None
+
+
+# Symbolic sizes
+
+
+def expression(value: Any) -> Any:
+    """A symbolic number's sympy expression, after all that is known so far. Others pass through."""
+    return value.node.expr if isinstance(value, SYMBOLIC) else value
+
+
+def hint(value: Size) -> int:
+    """The value in the example, read without adding a guard."""
+    return int(value.node.hint) if isinstance(value, torch.SymInt) else value
+
+
+def python_type(number: Any) -> type:
+    return number.node.pytype  # type: ignore[no-any-return]
+
+
+def python_source(expr: Any) -> str:
+    try:
+        from torch.utils._sympy.printers import PythonPrinter
+    except ImportError:
+        return str(expr)
+    return str(PythonPrinter().doprint(sympy.sympify(expr)))
+
+
+def python_namespace() -> dict[str, Any]:
+    """The names that `python_source` may mention."""
+    return dict(symbolic_shapes.SYMPY_INTERP)
+
+
+class Fakes:
+    """Makes tensors without data, runs operators on them, and keeps the guards that this adds."""
+
+    def __init__(self) -> None:
+        self._shapes = symbolic_shapes.ShapeEnv(
+            allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False, duck_shape=False
+        )
+        self._mode = fake_tensor.FakeTensorMode(shape_env=self._shapes, static_shapes=True)
+        self._symbol_count = 0
+
+    @property
+    def symbolic(self) -> bool:
+        return self._symbol_count > 0
+
+    def run(self, operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        with self._mode:
+            return operator(*args, **kwargs)
+
+    def tensor(
+        self, dtype: torch.dtype, sizes: Sequence[Size], strides: Sequence[Size], offset: int = 0
+    ) -> torch.Tensor:
+        with torch._C.DisableTorchFunction():
+            meta = torch.empty_strided(sizes, strides, dtype=dtype, device="meta")
+            if offset:
+                span = offset + meta.untyped_storage().size() // dtype.itemsize
+                meta = meta.new_empty(span).as_strided(sizes, strides, offset)
+            return FakeTensor(self._mode, meta, _CPU)
+
+    def integer(self, example: int) -> torch.SymInt:
+        """A new symbol, at least 2, that is not assumed to equal any other."""
+        symbol = self._shapes.create_symbol(
+            example, self._source(), symbolic_shapes.DimDynamic.DYNAMIC
+        )
+        return self._shapes.create_symintnode(symbol, hint=example)  # type: ignore[return-value]
+
+    def real(self, example: float) -> torch.SymFloat:
+        symbol = self._shapes.create_unspecified_symbol(
+            example, self._source(), symbolic_shapes.DimDynamic.DYNAMIC
+        )
+        return self._shapes.create_symfloatnode(symbol, hint=example)  # type: ignore[return-value]
+
+    def size(self, expr: sympy.Expr) -> Size:
+        return self._shapes.create_symintnode(expr, hint=None)
+
+    def guards(self) -> list[Any]:
+        deferred = self._shapes.deferred_runtime_asserts.values()
+        asserted = [check.expr for checks in deferred for check in checks]
+        return [guard.expr for guard in self._shapes.guards] + asserted
+
+    def unify(self) -> None:
+        """Turns each pair of guards `a <= b` and `b <= a` into one symbol fewer."""
+        conditions = map(self.substitute, self.guards())
+        margins = [c.gts - c.lts for c in conditions if isinstance(c, sympy.Le | sympy.Ge)]
+        for margin in margins:
+            if -margin in margins and (rest := self.substitute(margin)).free_symbols:
+                with contextlib.suppress(AttributeError):
+                    self._shapes._maybe_guard_rel(sympy.Eq(rest, 0))
+
+    def substitute(self, expr: Any) -> Any:
+        """Replaces each symbol that has turned out to equal something else."""
+        return self._shapes.replace(expr)
+
+    def fixed_at(self, symbol: sympy.Symbol) -> tuple[str, int]:
+        """The file and line at which a symbol became a constant, if torch noted them."""
+        place = getattr(self._shapes, "replacements_slocs", {}).get(symbol)
+        frame = getattr(place, "framework_loc", None)
+        known = isinstance(frame, traceback.FrameSummary)
+        return (frame.filename, frame.lineno) if known else ("", 0)  # type: ignore[union-attr,return-value]
+
+    def bounds(self, symbol: sympy.Symbol) -> tuple[int, int | None]:
+        known = self._shapes.var_to_range[symbol]
+        finite = isinstance(known.upper, sympy.Integer) and known.upper < 2**62
+        return int(known.lower), int(known.upper) if finite else None
+
+    def _source(self) -> Any:
+        self._symbol_count += 1
+        return ConstantSource(f"symbol{self._symbol_count}")
+
+
+# Tracing
+
+
+def _compiling_flag() -> contextlib.AbstractContextManager[Any]:
+    session = getattr(torch.compiler, "_compile_session_context", None)
+    if session is not None:
+        return session()  # type: ignore[no-any-return]
+    return replaced(torch.compiler, "_is_compiling_flag", True)
+
+
+@contextlib.contextmanager
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name, None)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    """Lets composite operators reach a dispatch mode whole, and keeps autograd off real tensors."""
+    with (
+        torch.inference_mode(),
+        torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_Key.ADInplaceOrView)),
+        torch._C._EnablePythonDispatcher(),
+        _compiling_flag(),
+        # It logs each exception that it raises, and the refusal already reports those.
+        replaced(logging.getLogger(fake_tensor.__name__), "disabled", True),
+    ):
+        yield
+
+
+def outside_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    return torch.compiler.disable(function)  # type: ignore[no-any-return]
+
+
+def tensor_of_symbols(*args: Any, **kwargs: Any) -> torch.Tensor:
+    """`torch.tensor`, for data that holds symbolic numbers."""
+    return torch._refs.tensor(*args, **kwargs)  # type: ignore[no-any-return]
+
+
+def storage_identity(tensor: torch.Tensor) -> Hashable:
+    """Equal for tensors that share a storage. It does not keep the data alive."""
+    return StorageWeakRef(tensor.untyped_storage())
+
+
+def has_own_semantics(tensor: torch.Tensor) -> bool:
+    """Whether this is a subclass that changes what operators do."""
+    kind = type(tensor)
+    return kind is not torch.Tensor and (
+        kind.__torch_function__ is not torch._C._disabled_torch_function_impl
+        or kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    )
+
+
+def tensor_bytes(tensor: torch.Tensor) -> bytes:
+    """The data of a contiguous tensor, without NumPy."""
+    return ctypes.string_at(tensor.data_ptr(), tensor.nbytes)
+
+
+def thread_library() -> str:
+    return os.path.join(os.path.dirname(torch.__file__), "lib", "libtorch_cpu.so")
+
+
+def autocast_now() -> Callable[[], torch.autocast]:
+    """Makes contexts that restore the CPU's autocast state of this moment."""
+    enabled, dtype = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
+    return lambda: torch.autocast("cpu", dtype if enabled else None, enabled, cache_enabled=False)
+
+
+def version(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+@contextlib.contextmanager
+def functionalization() -> Iterator[None]:
+    """Turns views of wrapped tensors into `_copy` operators, and writes into their pure forms."""
+    with torch._C._SetExcludeDispatchKeyGuard(_Key.Functionalize, False):
+        torch._enable_functionalization(reapply_views=False)
+        try:
+            yield
+        finally:
+            torch._disable_functionalization()
+
+
+def wrap_functional(tensor: torch.Tensor) -> torch.Tensor:
+    return torch._to_functional_tensor(tensor)
+
+
+def unwrap_functional(wrapper: torch.Tensor) -> torch.Tensor:
+    """The current contents, after every write to the wrapper's memory."""
+    torch._functionalize_sync(wrapper)
+    return torch._from_functional_tensor(wrapper)
+
+
+# Graphs from Dynamo and torch.export
+
+
+def node_at(frame: types.FrameType, line: int) -> torch.fx.Node | None:
+    """The node that a line of a GraphModule's generated `forward` stands for."""
+    module: Any = frame.f_locals.get("self")
+    lines = getattr(module, "_lineno_map", None)
+    if not lines:
+        return None
+    index = lines.get(line - frame.f_code.co_firstlineno)
+    if "_ferrule_nodes" not in vars(module):
+        vars(module)["_ferrule_nodes"] = tuple(module.graph.nodes)
+    return None if index is None else module._ferrule_nodes[index]  # type: ignore[no-any-return]
+
+
+def example_value(node: torch.fx.Node) -> Any:
+    return node.meta.get("example_value", node.meta.get("val"))
+
+
+def is_module_state(node: torch.fx.Node, example: object) -> bool:
+    """Whether a placeholder of Dynamo's stands for a parameter or buffer."""
+    marked = node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
+    return isinstance(example, torch.nn.Parameter) or bool(marked)
+
+
+def placeholder_name(node: torch.fx.Node) -> str:
+    """Dynamo's "L_self_modules_fc_parameters_bias_" as "self_fc_bias"."""
+    return re.sub(r"^[LG]_|(?<=_)(modules|parameters|buffers)_|_$", "", str(node.target))
+
+
+def grad_modes(graph: torch.fx.Graph) -> list[bool]:
+    """The grad modes that the graph sets, in order."""
+    return [bool(node.args[0]) for node in graph.nodes if node.target is torch._C._set_grad_enabled]
+
+
+def is_view(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value._is_view()
+
+
+# Containers
+
+
+def container_functions(kind: type) -> tuple[Callable[..., Any], Callable[..., Any]] | None:
+    """The flatten and unflatten functions of a class that is registered as a pytree node."""
+    node = pytree.SUPPORTED_NODES.get(kind)
+    return None if node is None else (node.flatten_fn, node.unflatten_fn)
+
+
+# The dictionaries in which a module keeps what is assigned to it.
+MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+
+
+def dim_hint(dim: object) -> str | None:
+    """ "AUTO", "DYNAMIC" or "STATIC" for those members of `torch.export.Dim`, else None."""
+    if "DimHint" not in type(dim).__name__:
+        return None
+    return str(getattr(dim, "type", dim).name)  # type: ignore[attr-defined]
+
+
+def is_named_dim(dim: object) -> bool:
+    return isinstance(dim, getattr(torch.export.dynamic_shapes, "_Dim", None) or torch.export.Dim)

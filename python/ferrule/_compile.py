@@ -1,0 +1,101 @@
+"""Graph text to a loaded program: the extension module, the disk cache and their settings."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import torch
+
+from ferrule import _cache, _compat, _native
+from ferrule._errors import Cause, Error, refusal
+from ferrule._graph_text import DTYPES
+from ferrule._progress import Progress
+
+
+@functools.cache
+def native_operators() -> frozenset[str]:
+    with public_errors():
+        return frozenset(_native.operators())
+
+
+@functools.cache
+def _host() -> _native.Host:
+    return _native.Host(
+        allocator=lambda name: functools.partial(
+            torch.empty_strided, dtype=DTYPES[name], device="cpu"
+        ),
+        export=lambda tensor: tensor.detach().resolve_conj().resolve_neg().__dlpack__(),
+        is_lazy=torch.Tensor.is_neg,
+        thread_library=_compat.thread_library(),
+    )
+
+
+def new_store() -> _native.Store:
+    return _native.Store(_host())
+
+
+@contextlib.contextmanager
+def public_errors() -> Iterator[None]:
+    try:
+        yield
+    except _native.Error as error:
+        raise Error(str(error)) from None
+
+
+def load(
+    text: str, store: _native.Store, code: Mapping[str, str], progress: Progress
+) -> _native.Program:
+    """`code` has the user's code at each location that the text mentions, for refusals."""
+    isa = _instruction_set()
+    with public_errors():
+        name = _cache.key(text, _native.compiler_id(), isa)
+        dump = _dump(name, text)
+        if dump is None and (data := _cache.read(name)) is not None:
+            with contextlib.suppress(_native.BadProgram):
+                return _native.Program(data, store)
+        try:
+            data = _native.compile(
+                text,
+                isa,
+                threads=torch.get_num_threads(),
+                dump_folder=dump,
+                progress=progress.compiled,
+            )
+        except _native.Unsupported as error:
+            raise refusal(_cause(line, code) for line in str(error).splitlines()) from None
+        if dump is None:
+            _cache.write(name, data)
+        return _native.Program(data, store)
+
+
+def _cause(line: str, code: Mapping[str, str]) -> Cause:
+    if line.count("\t") < 2:
+        return Cause(reason=line)
+    operator, location, reason = line.split("\t", 2)
+    return Cause(operator, location, code.get(location, ""), reason)
+
+
+def _instruction_set() -> str:
+    available = _native.instruction_sets()
+    if not available:
+        raise Error("this CPU has none of AVX2, AVX-512 and NEON, and Ferrule needs one")
+    chosen = os.environ.get("FERRULE_ISA") or available[0]
+    if chosen not in available:
+        raise Error(f"FERRULE_ISA is {chosen!r}, but this CPU runs only {', '.join(available)}")
+    return chosen
+
+
+def _dump(name: str, text: str) -> str | None:
+    """Writes the text to a folder of its own under FERRULE_DUMP, if that is set."""
+    root = os.environ.get("FERRULE_DUMP")
+    if not root:
+        return None
+    folder = Path(root) / name[:12]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "graph.txt").write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise Error(f"FERRULE_DUMP is {root!r}, which cannot be written: {error}") from None
+    return str(folder)

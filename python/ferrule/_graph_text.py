@@ -1,0 +1,132 @@
+"""Prints a functional trace in the format of docs/graph-format.md."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sympy
+import torch
+
+from ferrule import _compat
+from ferrule._errors import refusal
+from ferrule._sizes import InexpressibleError, size_text
+from ferrule._trace import Call, Value
+
+DTYPES = {
+    "bool": torch.bool,
+    "u8": torch.uint8,
+    "i8": torch.int8,
+    "i16": torch.int16,
+    "i32": torch.int32,
+    "i64": torch.int64,
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "f32": torch.float32,
+    "f64": torch.float64,
+}
+_DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+
+def quoted(text: str) -> str:
+    printable = text.encode(errors="backslashreplace").decode()
+    return '"' + printable.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def _torch_name(constant: object) -> str:
+    return _DTYPE_NAMES.get(constant) or str(constant).removeprefix("torch.")  # type: ignore[call-overload]
+
+
+class Printer:
+    """Collects statements. Raises InexpressibleError for a size that the format cannot state."""
+
+    def __init__(self, symbols: Mapping[sympy.Symbol, str]) -> None:
+        self._symbols = symbols
+        self._names: dict[Value, str] = {}
+        self._sizes: dict[Any, str] = {}
+        self._lines = ["ferrule-graph 1"]
+
+    def text(self) -> str:
+        return "\n".join(self._lines) + "\n"
+
+    def symbol(self, name: str, label: str, low: int, high: int | None, hint: int) -> None:
+        self._lines.append(f"symbol {name} {quoted(label)} {low} {high or 'inf'} {hint}")
+
+    def guard(self, size: str, text: str) -> None:
+        self._lines.append(f"guard {size} {quoted(text)}")
+
+    def declare(self, statement: str, label: str, value: Value) -> None:
+        """An `input` or a `weight`."""
+        self._lines.append(
+            f"{statement} {self._define(value)} {quoted(label)} : {self._type(value)}"
+            f" strides {self._list(value.strides)}"
+        )
+
+    def call(self, call: Call, used: set[Value]) -> None:
+        arguments = ", ".join(
+            f"{parameter.name}{'?' * _is_default(parameter, value)}={self._argument(call, value)}"
+            for parameter, value in call.arguments()
+        )
+        results = ", ".join(self._result(value, used) for value in call.results)
+        source = f" @ {quoted(str(call.source))}" if call.source.path else ""
+        self._lines.append(f"{results} = {call.operator}({arguments}){source}".lstrip())
+
+    def update(self, target: Value, contents: Value) -> None:
+        self._lines.append(f"update {self._names[target]} = {self._names[contents]}")
+
+    def output(self, value: Value, strides: Sequence[_compat.Size]) -> None:
+        self._lines.append(f"output {self._names[value]} strides {self._list(strides)}")
+
+    def _define(self, value: Value) -> str:
+        self._names[value] = f"%v{len(self._names)}"
+        return self._names[value]
+
+    def _result(self, value: Value | None, used: set[Value]) -> str:
+        if value is None:
+            return "none"
+        return f"{self._define(value) if value in used else '_'} : {self._type(value)}"
+
+    def _type(self, value: Value) -> str:
+        return _torch_name(value.dtype) + self._list(value.sizes)
+
+    def _list(self, sizes: Sequence[_compat.Size]) -> str:
+        return f"[{', '.join(map(self._size, sizes))}]"
+
+    def _size(self, size: _compat.Size) -> str:
+        if isinstance(size, int):
+            return str(size)
+        expr = _compat.expression(size)
+        if expr not in self._sizes:
+            self._sizes[expr] = size_text(expr, self._symbols)
+        return self._sizes[expr]
+
+    def _argument(self, call: Call, value: Any) -> str:
+        if isinstance(value, Value):
+            return self._names[value]
+        if value is None or isinstance(value, bool):
+            return str(value).lower()
+        if isinstance(value, int | torch.SymInt):
+            return self._size(value)
+        if isinstance(value, float):
+            return repr(float(value))
+        if isinstance(value, list | tuple):
+            return f"[{', '.join(self._argument(call, part) for part in value)}]"
+        if isinstance(value, str):
+            return quoted(value)
+        if isinstance(value, torch.device):
+            return quoted(value.type)
+        if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
+            return quoted(_torch_name(value))
+        if isinstance(value, torch.SymBool):
+            condition = _compat.expression(value)
+            if condition.free_symbols:
+                raise InexpressibleError(condition)
+            return self._argument(call, bool(condition))
+        reason = f"an argument of type {type(value).__name__} is not supported"
+        raise refusal([call.source.cause(call.operator, reason)])
+
+
+def _is_default(parameter: _compat.Parameter, value: Any) -> bool:
+    if not parameter.has_default:
+        return False
+    if isinstance(value, list | tuple):
+        return bool(list(map(_compat.expression, value)) == parameter.default)
+    return bool(_compat.expression(value) == parameter.default)

@@ -1,0 +1,159 @@
+"""`optimize` and the Module that it returns."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import torch
+
+from ferrule import _compat, _dynamic_shapes, _options
+from ferrule._capture import Model
+from ferrule._contract import Contract
+from ferrule._errors import Error, UnsupportedError, refusal
+from ferrule._signature import Signature
+from ferrule._snapshot import Snapshot
+from ferrule._source import Source
+from ferrule._specializer import Specializer
+from ferrule._variant import MISS, Variant
+from ferrule._weights import Weights
+
+
+class Module(torch.nn.Module):
+    """A compiled model. Call it as you would call the model. `ferrule.optimize` makes one."""
+
+    __module__ = "ferrule"
+
+    def __init__(
+        self, signature: Signature, specializer: Specializer, eager: Callable[..., Any]
+    ) -> None:
+        super().__init__()
+        self.training = False
+        self._signature = signature
+        self._specializer = specializer
+        # Not a submodule: its tensors are the programs' weights, which must never change.
+        self._eager = functools.partial(eager)
+        contract = specializer.contract
+        self._tensors = [i for i in range(len(contract.names)) if contract.is_tensor(i)]
+        for weight in specializer.model.weights.written():
+            self._expose(weight.name, weight.tensor)
+
+    @_compat.outside_dynamo
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        specializer = self._specializer
+        if specializer.variants:
+            leaves = self._signature.flatten(args, kwargs)
+            for index in self._tensors:
+                if type(leaves[index]) is not torch.Tensor:
+                    specializer.contract.check(leaves)
+                    break
+            result = specializer(leaves)
+            if result is not MISS:
+                return result
+        with torch.no_grad():
+            return self._eager(*args, **kwargs)
+
+    def _expose(self, name: str, state: torch.Tensor) -> None:
+        """Makes a tensor that calls write to a buffer, under the model's own name for it."""
+        *parents, last = name.split(".")
+        owner: torch.nn.Module = self
+        with contextlib.suppress(KeyError, AttributeError):  # the name is one of Module's own
+            for parent in parents:
+                if not hasattr(owner, parent):
+                    owner.add_module(parent, torch.nn.Module())
+                owner = owner.get_submodule(parent)
+            owner.register_buffer(last, state)
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "Module":
+        """`to`, `half` and the like may only leave things as they are."""
+        for dtype in self._specializer.model.weights.dtypes() or {torch.float32}:
+            probe = fn(torch.empty(0, dtype=dtype, device="cpu"))
+            if probe.dtype != dtype or not probe.is_cpu:
+                raise Error(
+                    "a ferrule.Module cannot be converted; convert the model, then optimize"
+                )
+        return self
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        raise Error("a ferrule.Module cannot be copied or pickled; optimize the model again")
+
+
+def optimize(
+    model: Callable[..., Any] | torch.export.ExportedProgram,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    fallback: bool = False,
+    target: str = "cpu",
+    precision: str | None = None,
+    tune: bool = False,
+) -> Module:
+    """Compiles a module, function or ExportedProgram for inference.
+
+    `args` and `kwargs` are an example call. Later calls must match it, except for the sizes that
+    `dynamic_shapes` lets vary: it takes what `torch.export.export` takes, or True for every size.
+    The weights are copied, so later changes to the model have no effect.
+
+    Raises UnsupportedError if the model cannot be compiled exactly, unless `fallback` is true.
+    """
+    _options.check(fallback=fallback, target=target, precision=precision, tune=tune)
+    if not isinstance(args, tuple | list):
+        raise Error(f"args must be a tuple of example arguments, but is a {type(args).__name__}")
+    if not isinstance(kwargs, Mapping | None):
+        raise Error(f"kwargs must be a dict of example arguments, but is a {type(kwargs).__name__}")
+    exported = model if isinstance(model, torch.export.ExportedProgram) else None
+    function: Any = model if exported is None else exported.module()
+    if not callable(function):
+        raise Error(f"the model must be a module or a function, but is a {type(model).__name__}")
+
+    is_module = isinstance(function, torch.nn.Module)
+    signature = Signature(function.forward if is_module else function, args, kwargs or {})
+    examples = signature.flatten(args, kwargs or {})
+    if exported is not None and dynamic_shapes is None:
+        dims = _dynamic_shapes.of_exported(exported, examples)
+    else:
+        dims = _dynamic_shapes.parse(dynamic_shapes, signature, examples)
+    weights = Weights(live=False)
+    snapshot = Snapshot(function, weights)
+    traced = Model(signature.flat(snapshot.model), weights, snapshot.state)
+    specializer = Specializer(traced, Contract(signature.paths, examples, dims), fallback)
+    try:
+        _compile_ahead(specializer, examples)
+    except UnsupportedError as error:
+        specializer.variants = ()
+        specializer.give_up(error)
+    return Module(signature, specializer, snapshot.model)
+
+
+def _compile_ahead(specializer: Specializer, examples: Sequence[Any]) -> None:
+    """Compiles for the example, for all sizes above 1, and for a batch of 1."""
+    contract = specializer.contract
+    variant = specializer.compile(examples)
+    general = contract.sizes
+    for sizes in _dynamic_shapes.general_sizes(contract):
+        if sizes == contract.sizes:
+            break
+        try:
+            variant = specializer.compile(_dynamic_shapes.with_sizes(examples, sizes))
+            general = sizes
+            break
+        except UnsupportedError:
+            if sizes == _dynamic_shapes.required_sizes(contract):
+                raise
+    _check_not_fixed(contract, variant)
+    single = _dynamic_shapes.single_batch_sizes(contract, general)
+    if single is not None and single not in (contract.sizes, general):
+        with contextlib.suppress(Error):  # a call with these sizes would report it
+            specializer.compile(_dynamic_shapes.with_sizes(examples, single))
+
+
+def _check_not_fixed(contract: Contract, variant: Variant) -> None:
+    causes = []
+    for index, axis, place in variant.fixed_axes:
+        dim = contract.dims[index][axis]
+        if dim is not None and dim.required:
+            reason = f"dynamic_shapes lets {contract.label(index, axis)} vary; the model fixes it"
+            causes.append(Source(*place).cause("", reason))
+    if causes:
+        raise refusal(causes, "Leave that size out, or use Dim.AUTO to compile for each value.")

@@ -1,0 +1,20 @@
+"""The options that `optimize` and the torch.compile backend share."""
+
+from ferrule._errors import Error
+
+_CHOICES: dict[str, tuple[object, ...]] = {
+    "fallback": (False, True),
+    "freeze": (False, True),
+    "target": ("cpu",),
+    "precision": (None,),
+    "tune": (False,),
+}
+
+
+def check(**options: object) -> None:
+    for name, value in options.items():
+        if name not in _CHOICES:
+            raise Error(f"unknown option {name!r}; the options are {', '.join(_CHOICES)}")
+        if value not in _CHOICES[name]:
+            choices = " or ".join(map(repr, _CHOICES[name]))
+            raise Error(f"{name}={value!r} is not available in this version; use {choices}")

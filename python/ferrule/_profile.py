@@ -1,0 +1,20 @@
+"""Times the steps of a compiled call, for work on Ferrule itself."""
+
+from typing import Any
+
+import torch
+
+from ferrule import _compile
+from ferrule._errors import Error
+from ferrule._module import Module
+
+
+def profile(fast: Module, /, *args: Any, **kwargs: Any) -> list[tuple[str, float]]:
+    """The label and seconds of each step. The call runs twice, the first time to warm up."""
+    fast(*args, **kwargs)
+    variants = fast._specializer.variants  # the one that just ran comes first
+    inputs = variants[0].inputs(fast._signature.flatten(args, kwargs)) if variants else None
+    if inputs is None:
+        raise Error("this call runs in PyTorch, so it has no steps to time")
+    with _compile.public_errors():
+        return variants[0].program.profile(inputs, torch.get_num_threads())

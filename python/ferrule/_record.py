@@ -1,0 +1,283 @@
+"""Runs a model on tensors without data and records the operators that reach the dispatcher.
+
+The recorder sees composite operators whole, so it keeps those that the compiler knows and
+decomposes the others on the spot. It builds no FX graph, which is most of the cost of export.
+Writes are recorded as they are; `_functionalize` removes them afterwards.
+"""
+
+import contextlib
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NoReturn, Protocol
+
+import torch
+
+from ferrule import _compat, _rewrites, _source
+from ferrule._compat import Operator
+from ferrule._errors import Cause, UnsupportedError, refusal
+from ferrule._trace import Call, Value, find, substitute
+
+aten = torch.ops.aten
+_CPU = torch.device("cpu")
+_DEVICE_QUERY = torch.ops.prim.device.default
+
+
+class Origins(Protocol):
+    """Where tensors that no operator made come from."""
+
+    def lift(self, tensor: torch.Tensor, literal: bool) -> Value:
+        """The value of a real tensor. A literal is one that the model has just made from data."""
+
+    def address(self, root: Value, absolute: bool) -> bool:
+        """Whether the model may address this memory directly; notes what that assumes."""
+
+    def scalar(self, value: Value) -> torch.SymFloat | None:
+        """The number in an argument that only carries a Python float."""
+
+
+class Recorder(_compat.TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(
+        self,
+        fakes: _compat.Fakes,
+        origins: Origins,
+        native: Collection[str],
+        tick: Callable[[], object],
+    ) -> None:
+        super().__init__()
+        self.fakes = fakes
+        self.origins = origins
+        self.calls: list[Call] = []
+        self.written: set[Value] = set()
+        self.scalars: dict[Any, torch.Tensor] = {}  # the tensor that each float symbol came from
+        self.refusals: list[Cause] = []  # kept as well as raised, since a model may catch errors
+        self.source: _source.Source | None = None  # if None, the line that is running
+        self._native = native
+        self._tick = tick
+        self._active: list[Any] = []
+        # By id, each with its tensor so that the id stays taken.
+        self._values: dict[int, tuple[torch.Tensor, Value]] = {}
+        self._lifted: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    @property
+    def nested(self) -> bool:
+        """Whether the current operator comes from a decomposition rather than from the model."""
+        return bool(self._active)
+
+    def is_native(self, operator: Operator) -> bool:
+        return str(operator) in self._native
+
+    def is_temporary(self, fake: torch.Tensor) -> bool:
+        """Whether an operator made this tensor object, so that the caller never sees it change."""
+        value = self.value(fake)
+        return any(value in call.results for call in reversed(self.calls))
+
+    def value(self, tensor: torch.Tensor) -> Value:
+        return self._values[id(self._fake(tensor))][1]
+
+    def bind(self, fake: torch.Tensor, value: Value) -> torch.Tensor:
+        self._values[id(fake)] = (fake, value)
+        return fake
+
+    def stand_in(self, value: Value) -> torch.Tensor:
+        """A new tensor for a value that owns its memory."""
+        fake = self.fakes.tensor(value.dtype, value.sizes, value.strides, int(value.offset))
+        return self.bind(fake, value)
+
+    def refuse(self, operator: object, reason: str) -> NoReturn:
+        cause = (self.source or _source.current()).cause(operator, reason)
+        self.refusals.append(cause)
+        raise refusal([cause])
+
+    def append(
+        self,
+        operator: Operator,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        results: Sequence[Value | None],
+    ) -> None:
+        args, kwargs = substitute(torch.Tensor, self.value, args, kwargs)
+        self.calls.append(Call(operator, args, kwargs, results, self.source or _source.Source()))
+
+    def __torch_dispatch__(
+        self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if operator is _DEVICE_QUERY:
+            return _CPU
+        if self.source is not None:
+            return self._dispatch(operator, args, kwargs or {})
+        self._tick()
+        self.source = _source.current()
+        try:
+            return self._dispatch(operator, args, kwargs or {})
+        finally:
+            self.source = None
+
+    def _dispatch(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if not isinstance(operator, Operator):
+            self.refuse(operator.name(), "higher-order operators are not supported")
+        if operator in (aten.lift_fresh.default, aten.lift_fresh_copy.default):
+            return self._literal(args[0])
+        device = kwargs.get("device")
+        if device is not None and torch.device(device).type != "cpu":
+            self.refuse(operator, f"it makes a tensor on {device}, and only the CPU is supported")
+        fake_args, fake_kwargs = substitute(torch.Tensor, self._fake, args, kwargs)
+        result = self._translate(operator, fake_args, fake_kwargs)
+        if _compat.is_mutating(operator):
+            # A write returns the very tensor that it was given, which may be a real one.
+            given = find(torch.Tensor, [*args, *kwargs.values()])
+            return next((tensor for tensor in given if self._fake(tensor) is result), result)
+        return result
+
+    def _fake(self, tensor: torch.Tensor) -> torch.Tensor:
+        if id(tensor) in self._values:
+            return tensor
+        if id(tensor) not in self._lifted:
+            if isinstance(tensor, _compat.FakeTensor):
+                self.refuse("", "the model uses a tensor that is left over from another trace")
+            try:
+                value = self.origins.lift(tensor, literal=False)
+            except UnsupportedError as error:
+                self.refuse("", error._causes[0].reason)
+            self._lifted[id(tensor)] = (tensor, self.stand_in(value))
+        return self._lifted[id(tensor)][1]
+
+    def _literal(self, tensor: torch.Tensor) -> torch.Tensor:
+        """`torch.tensor(...)` inside the model. Each call makes it anew, so it may be written."""
+        if isinstance(tensor, _compat.FakeTensor):
+            return tensor
+        fake = self.fakes.run(aten.lift_fresh.default, [tensor], {})
+        value = Value.like(fake)
+        if tensor.numel() <= 1 and not tensor.is_complex():
+            fill = tensor.item() if tensor.numel() else 0
+            self.append(aten.full.default, [tensor.shape, fill], {"dtype": tensor.dtype}, [value])
+        else:
+            self.append(aten.clone.default, [self.origins.lift(tensor, literal=True)], {}, [value])
+        return self.bind(fake, value)
+
+    def _translate(self, operator: Operator, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        result = _rewrites.rewrite(self, operator, args, kwargs)
+        if result is not NotImplemented:
+            return result
+        mutating = _compat.is_mutating(operator)
+        if operator in self._active:
+            return self.record(operator, args, kwargs)
+        if _compat.is_composite(operator):
+            if mutating or _compat.may_alias(operator) or not self.is_native(operator):
+                composite = [operator, self.fakes.symbolic, *args]
+                return self.expand(operator, _compat.run_composite, composite, kwargs)
+        elif not mutating and not self.is_native(operator):
+            decomposition = _compat.decomposition(operator)
+            if decomposition is not None:
+                return self._decompose(operator, decomposition, args, kwargs)
+        return self.record(operator, args, kwargs)
+
+    def expand(
+        self, key: Any, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        """Records what `function` calls."""
+        self._active.append(key)
+        try:
+            with self:
+                return function(*args, **kwargs)
+        finally:
+            self._active.pop()
+
+    def infer(self, operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """The operator's results with eager's sizes and strides. Nothing is recorded."""
+        try:
+            return self.fakes.run(operator, args, kwargs)
+        except _compat.DATA_DEPENDENT_SIZE:
+            self.refuse(operator, "the size of its result depends on a tensor's values")
+        except _compat.DATA_DEPENDENT_VALUE:
+            self.refuse(operator, "Python code or a size depends on a tensor's values")
+
+    def record(self, operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Records the operator whole."""
+        result = self.infer(operator, args, kwargs)
+        parts = _parts(result)
+        if find(torch.Tensor, parts) or _compat.returns_nothing(operator):
+            root = self.value(args[0]).root if operator.is_view else None
+            mutating = _compat.is_mutating(operator)
+            self.append(operator, args, kwargs, ())
+            call = self.calls[-1]
+            if not mutating:
+                parts = [self._distinct(part) for part in parts]
+                result = _rebuild(result, parts)
+            call.results = [self._result(operator, part, root) for part in parts]
+            self.written.update(value.root for value in call.written())
+        return result
+
+    def _distinct(self, part: Any) -> Any:
+        """Some shape functions return their operand, where the operator gives a new tensor."""
+        known = isinstance(part, torch.Tensor) and id(part) in self._values
+        return self.fakes.run(aten.alias.default, [part], {}) if known else part
+
+    def _result(self, operator: Operator, part: Any, root: Value | None) -> Value | None:
+        if not isinstance(part, torch.Tensor) or id(part) in self._values:
+            return None
+        if part.layout != torch.strided:
+            self.refuse(operator, f"its result has layout {part.layout}, which is not supported")
+        return self.value(self.bind(part, Value.like(part, root)))
+
+    def _decompose(
+        self,
+        operator: Operator,
+        decomposition: Callable[..., Any],
+        args: list[Any],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        """Uses the decomposition if it is all native, so that a refusal names the user's call."""
+        expected = self.infer(operator, args, kwargs)
+        start, refusals = len(self.calls), len(self.refusals)
+        with contextlib.suppress(Exception):
+            result = self.expand(operator, decomposition, args, kwargs)
+            if result is not NotImplemented and all(map(self._compiles, self.calls[start:])):
+                adopted = self._adopt(operator, args, _parts(expected), _parts(result))
+                if adopted is not None:
+                    return _rebuild(expected, adopted)
+        del self.calls[start:], self.refusals[refusals:]
+        return self.record(operator, args, kwargs)
+
+    def _compiles(self, call: Call) -> bool:
+        return self.is_native(call.operator) or _compat.is_mutating(call.operator)
+
+    def _adopt(
+        self, operator: Operator, args: list[Any], expected: list[Any], results: list[Any]
+    ) -> list[Any] | None:
+        """Gives a decomposition's results the operator's own strides and aliasing."""
+        adopted = []
+        for want, got in zip(expected, results, strict=True):
+            if not isinstance(want, torch.Tensor):
+                adopted.append(want)
+                continue
+            if want.dtype != got.dtype or want.shape != got.shape:
+                return None
+            root = self.value(args[0]).root if operator.is_view else None
+            if root is not None and self.value(got).root is not root:
+                return None
+            want = self._distinct(want)
+            value = Value.like(want, root)
+            self.append(
+                aten.clone.default if root is None else aten.alias.default, [got], {}, [value]
+            )
+            adopted.append(self.bind(want, value))
+        return adopted
+
+
+def _parts(result: Any) -> list[Any]:
+    if not isinstance(result, list | tuple):
+        return [] if result is None else [result]
+    return [leaf for part in result for leaf in ([None] if part is None else _parts(part))]
+
+
+def _rebuild(like: Any, parts: list[Any]) -> Any:
+    """The inverse of `_parts`."""
+    remaining = iter(parts)
+
+    def visit(item: Any) -> Any:
+        if isinstance(item, list | tuple):
+            return (list if isinstance(item, list) else tuple)(map(visit, item))
+        return next(remaining)
+
+    return None if like is None else visit(like)

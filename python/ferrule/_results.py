@@ -1,0 +1,93 @@
+"""Decides which tensors a program returns, and rebuilds eager's results from them.
+
+A program returns only fresh, dense tensors. A result that shares memory with an argument or with
+another result, or that has gaps, is made afterwards as a view.
+"""
+
+import collections
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from ferrule import _compat, _tree
+from ferrule._errors import Cause, refusal
+from ferrule._inputs import Inputs
+from ferrule._trace import Value, dense_strides
+
+# Takes the program's outputs, its inputs and the leaves of the call.
+Part = Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], Any]
+
+
+class Results:
+    def __init__(
+        self,
+        tree: _tree.Tree | None,
+        leaves: Sequence[Any],
+        shared: Collection[Value],
+        private: Collection[Value],
+    ) -> None:
+        """The caller sees the memory of `shared` roots. That of `private` ones must not escape."""
+        self._tree = tree
+        self._leaves = leaves
+        self._owners: dict[Value, Value] = {}  # the input or output that each result is a view of
+        self.outputs: dict[Value, list[_compat.Size]] = {}  # with their strides
+        values = dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Value))
+        users = collections.Counter(value.root for value in values)
+        for value in values:
+            root = value.root
+            if root not in shared:
+                alone = users[root] == 1 and value.memory_order() is not None
+                if alone or root in private or root.memory_order() is None:
+                    root = value
+                self.outputs[root] = _output_strides(root)
+            if root.dtype != value.dtype:
+                raise refusal([Cause(reason="a result views other memory with another dtype")])
+            self._owners[value] = root
+
+    def builder(self, inputs: Inputs, positions: Mapping[Value, int]) -> Part:
+        """`positions` gives the place of each of the program's inputs."""
+        distinct = list(dict.fromkeys(map(id, self._leaves)))
+        by_id = {id(leaf): leaf for leaf in self._leaves}
+        parts = [self._part(by_id[key], inputs, positions) for key in distinct]
+        places = [distinct.index(id(leaf)) for leaf in self._leaves]
+        assemble = _tree.builder(self._tree)
+        if list(map(id, self._leaves)) == list(map(id, self.outputs)):
+            return lambda outputs, tensors, leaves: assemble(iter(outputs))
+
+        def build(outputs: Sequence[Any], tensors: Sequence[Any], leaves: Sequence[Any]) -> Any:
+            made = [part(outputs, tensors, leaves) for part in parts]
+            return assemble(map(made.__getitem__, places))
+
+        return build
+
+    def _part(self, leaf: Any, inputs: Inputs, positions: Mapping[Value, int]) -> Part:
+        if isinstance(leaf, _compat.SYMBOLIC):
+            number = inputs.reader([leaf])
+            kind = _compat.python_type(leaf)
+            return lambda outputs, tensors, leaves: kind(number(leaves)[0])
+        if not isinstance(leaf, Value):
+            return lambda outputs, tensors, leaves: leaf
+        owner = self._owners[leaf]
+        fresh = owner in self.outputs
+        place = list(self.outputs).index(owner) if fresh else positions[owner]
+        if leaf is owner:
+            return lambda outputs, tensors, leaves: (outputs if fresh else tensors)[place]
+        rank = len(leaf.sizes)
+        layout = inputs.reader([*leaf.sizes, *leaf.strides, leaf.offset - owner.offset])
+
+        def view(outputs: Sequence[Any], tensors: Sequence[Any], leaves: Sequence[Any]) -> Any:
+            base = (outputs if fresh else tensors)[place]
+            numbers = layout(leaves)
+            offset = base.storage_offset() + numbers[-1]
+            return base.as_strided(numbers[:rank], numbers[rank:-1], offset)
+
+        return view
+
+
+def _output_strides(value: Value) -> list[_compat.Size]:
+    order = value.memory_order()
+    dense = dense_strides(value.sizes, order)
+    if order is None:
+        return dense
+    # Any stride will do along an axis of size 1, so eager's is kept.
+    pairs = zip(value.sizes, value.strides, dense, strict=True)
+    return [eager if _compat.hint(size) == 1 else stride for size, eager, stride in pairs]

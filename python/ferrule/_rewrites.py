@@ -1,0 +1,257 @@
+"""Operators that cannot be recorded as they come.
+
+Values in a graph have no strides and never change shape, and a schema must tell the truth about
+aliasing. Each rewrite restores one of these rules, or returns NotImplemented if it already holds.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from ferrule import _compat, _scalars
+from ferrule._compat import Operator, Size
+from ferrule._trace import Value, dense_strides, find, named_arguments, substitute
+
+if TYPE_CHECKING:
+    from ferrule._record import Recorder
+
+aten = torch.ops.aten
+Rewrite = Callable[["Recorder", Operator, list[Any], dict[str, Any]], Any]
+
+
+def rewrite(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    if recorder.fakes.symbolic and find(torch.SymFloat, [*args, *kwargs.values()]):
+        return _scalars.with_symbolic_floats(recorder, operator, args, kwargs)
+    rule = _rule(operator)
+    return NotImplemented if rule is None else rule(recorder, operator, args, kwargs)
+
+
+@functools.cache
+def _rule(operator: Operator) -> Rewrite | None:
+    if operator in _RULES:
+        return _RULES[operator]
+    if operator in _EQUIVALENTS:
+        return _equivalent
+    if torch.Tag.inplace_view in operator.tags:
+        return _change_layout
+    if torch.Tag.view_copy in operator.tags and operator.namespace == "aten":
+        return _view_copy
+    if _compat.is_mutating(operator) and not _compat.is_composite(operator):
+        return _resize_out
+    return None
+
+
+def _sibling(operator: Operator, suffix: str) -> Any:
+    """The same overload of the operator whose name lacks the suffix, or None."""
+    _, name, overload = str(operator).split(".")
+    return getattr(getattr(aten, name.removesuffix(suffix), None), overload, None)
+
+
+def _batch_norm(*args: Any) -> Any:
+    return _compat.run_composite(aten.native_batch_norm.default, True, *args)
+
+
+# The schemas of these hide a view or a write.
+_EQUIVALENTS: dict[Operator, Callable[..., Any]] = {
+    aten._unsafe_view.default: aten.view.default,
+    aten._reshape_alias.default: lambda x, sizes, strides: aten.view.default(x, sizes),
+    aten.unsafe_split.Tensor: aten.split.Tensor,
+    aten.unsafe_split_with_sizes.default: aten.split_with_sizes.default,
+    aten.unsafe_chunk.default: aten.chunk.default,
+    aten.detach.default: aten.alias.default,
+    aten.detach_.default: lambda x: x,
+    aten.native_batch_norm.default: _batch_norm,
+}
+
+
+def _equivalent(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    return recorder.expand(None, _EQUIVALENTS[operator], args, kwargs)
+
+
+def _view_copy(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    view = (
+        aten.reshape.default if operator is aten.view_copy.default else _sibling(operator, "_copy")
+    )
+    if view is None or (recorder.is_native(operator) and view is not aten.as_strided.default):
+        return NotImplemented
+
+    def copy(tensor: torch.Tensor) -> Any:
+        return aten.clone.default(tensor, memory_format=torch.contiguous_format)
+
+    def view_and_copy() -> Any:
+        views = view(*args, **kwargs)
+        return copy(views) if isinstance(views, torch.Tensor) else [copy(part) for part in views]
+
+    return recorder.expand(None, view_and_copy, [], {})
+
+
+def _change_layout(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    """`x.t_()` and its kin make `x` stand for a view of what it was."""
+    tensor = args[0]
+    if operator is aten.resize_.default and list(tensor.shape) == list(args[1]) and not kwargs:
+        return tensor
+    if not recorder.is_temporary(tensor):
+        recorder.refuse(operator, "it changes the shape of an argument or a weight in place")
+    if operator is aten.resize_.default and tensor.numel() == 0:
+        value = recorder.value(recorder.expand(None, tensor.new_empty, [args[1]], {}))
+    elif (view := _sibling(operator, "_")) is not None and view.is_view:
+        value = recorder.value(recorder.expand(None, view, args, kwargs))
+    else:
+        recorder.refuse(operator, "it changes which memory a tensor uses")
+    recorder.infer(operator, args, kwargs)
+    return recorder.bind(tensor, value)
+
+
+def _resize_out(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    """An `out=` tensor of the wrong shape becomes a new tensor before it is written."""
+    written = [value for item, value in named_arguments(operator, args, kwargs) if item.written]
+    outs = [tensor for tensor in find(torch.Tensor, written) if not args or tensor is not args[0]]
+    if not outs:
+        return NotImplemented
+    temporary = [recorder.is_temporary(tensor) for tensor in outs]
+    recorder.infer(operator, args, kwargs)
+    for tensor, may_resize in zip(outs, temporary, strict=True):
+        before = recorder.value(tensor).sizes
+        if before == tuple(tensor.shape):
+            continue
+        if not may_resize or math.prod(before) != 0:
+            recorder.refuse(operator, "it resizes its `out` tensor; pass one of the right shape")
+        fresh = recorder.expand(None, torch.empty_like, [tensor], {})
+        recorder.bind(tensor, recorder.value(fresh))
+    return NotImplemented
+
+
+def _as_strided(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    """Addresses the tensor that owns the memory, with its axes in the order of that memory."""
+    tensor, sizes, strides, offset = (value for _, value in named_arguments(operator, args, kwargs))
+    result = recorder.infer(operator, args, kwargs)
+    root = recorder.value(tensor).root
+    order = root.memory_order()
+    absolute = offset is not None and not recorder.nested
+    if order is None or not recorder.origins.address(root, absolute):
+        recorder.refuse(operator, "its operand's memory has gaps or overlaps; call contiguous()")
+    if root.dtype != tensor.dtype:
+        recorder.refuse(operator, "its operand is a view of another dtype")
+    start = result.storage_offset() - root.offset
+    _check_reach(recorder, operator, root, sizes, strides, start)
+    flat = root
+    long_axes = [axis for axis in order if _compat.hint(root.sizes[axis]) != 1]
+    if long_axes != sorted(long_axes):
+        flat_sizes = [root.sizes[axis] for axis in order]
+        flat = Value(root.dtype, flat_sizes, dense_strides(flat_sizes), root.offset, root)
+        recorder.append(aten.permute.default, [root, order], {}, [flat])
+    value = Value.like(result, root)
+    recorder.append(operator, [flat, sizes, strides, start], {}, [value])
+    return recorder.bind(result, value)
+
+
+def _as_strided_scatter(
+    recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any
+) -> Any:
+    tensor, _, sizes, strides, offset = (v for _, v in named_arguments(operator, args, kwargs))
+    if not tensor.is_contiguous() or tensor.storage_offset() != 0:
+        recorder.refuse(operator, "its operand must be contiguous and start its own memory")
+    recorder.origins.address(recorder.value(tensor).root, absolute=True)
+    _check_reach(recorder, operator, Value.like(tensor), sizes, strides, offset or 0)
+    return NotImplemented
+
+
+def _check_reach(
+    recorder: "Recorder",
+    operator: Operator,
+    owner: Value,
+    sizes: list[Size],
+    strides: list[Size],
+    start: Size,
+) -> None:
+    if any(size == 0 for size in sizes):
+        return
+    last = start + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+    if start < 0 or last >= math.prod(owner.sizes):
+        recorder.refuse(operator, "it reaches outside its operand")
+
+
+def _expand(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    """An `expand` that repeats nothing is a plain view, which may be written through."""
+    tensor, sizes = args[:2]
+    added = len(sizes) - tensor.dim()
+    same = [*[1] * added, *map(_compat.expression, tensor.shape)]
+    wanted = list(map(_compat.expression, sizes))
+    if added < 0 or any(size not in (-1, old) for size, old in zip(wanted, same, strict=True)):
+        return NotImplemented
+    result = recorder.infer(operator, args, kwargs)
+    value = Value.like(result, recorder.value(tensor).root)
+    recorder.append(aten.view.default, [tensor, result.shape], {}, [value])
+    return recorder.bind(result, value)
+
+
+def _convolution(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    """torch's shape function also picks a kernel by batch size, which would become a guard."""
+    if not recorder.fakes.symbolic:
+        return NotImplemented
+    if operator is not aten.convolution.default:
+        return recorder.expand(operator, _compat.run_composite, [operator, True, *args], kwargs)
+    image, weight, bias, *settings, transposed, extras, groups = args
+    strides, paddings, dilations = settings
+
+    def at_hints(tensor: torch.Tensor) -> torch.Tensor:
+        layout = [list(map(_compat.hint, part)) for part in (tensor.shape, tensor.stride())]
+        return recorder.fakes.tensor(tensor.dtype, *layout)
+
+    hinted = substitute(torch.SymInt, _compat.hint, *substitute(torch.Tensor, at_hints, args, {}))
+    example = recorder.infer(operator, *hinted)
+    wanted = weight.shape[0] if transposed else weight.shape[1] * groups
+    sizes = [image.shape[0], weight.shape[1] * groups if transposed else weight.shape[0]]
+    for axis, (size, kernel) in enumerate(zip(image.shape[2:], weight.shape[2:], strict=True)):
+        stride, padding, dilation, extra = (
+            part[axis % len(part)] for part in (strides, paddings, dilations, extras)
+        )
+        reach = dilation * (kernel - 1) - 2 * padding
+        sizes.append(
+            (size - 1) * stride + reach + extra + 1
+            if transposed
+            else (size - reach - 1) // stride + 1
+        )
+    # These hold for the example, which passed torch's checks; testing them adds the guards.
+    fits = image.shape[1] == wanted and (bias is None or bias.shape[0] == sizes[1])
+    if not (fits and sizes[1] % groups == 0 and all(size >= 1 for size in sizes[2:])):
+        return NotImplemented
+    layout = dense_strides(sizes, Value.like(example).memory_order())
+    value = Value(example.dtype, sizes, layout)
+    recorder.append(operator, args, kwargs, [value])
+    return recorder.stand_in(value)
+
+
+def _item(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    value = recorder.value(args[0])
+    number = None if value.root in recorder.written else recorder.origins.scalar(value)
+    if number is None:
+        return recorder.infer(aten._local_scalar_dense.default, args, kwargs)
+    recorder.scalars[_compat.expression(number)] = recorder.stand_in(value)
+    return number
+
+
+def _check_now(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    """torch.export's assertions about sizes become guards."""
+    if operator is aten._assert_tensor_metadata.default:
+        recorder.infer(operator, args, kwargs)
+    elif not args[0]:
+        raise RuntimeError(args[1])
+
+
+_CONVOLUTIONS = (
+    *(aten.convolution.default, aten.conv1d.default, aten.conv2d.default, aten.conv3d.default),
+    *(aten.conv1d.padding, aten.conv2d.padding, aten.conv3d.padding),
+)
+_RULES: dict[Operator, Rewrite] = {
+    aten.as_strided.default: _as_strided,
+    aten.as_strided_scatter.default: _as_strided_scatter,
+    aten.expand.default: _expand,
+    **dict.fromkeys(_CONVOLUTIONS, _convolution),
+    aten._local_scalar_dense.default: _item,
+    aten._assert_scalar.default: _check_now,
+    aten._assert_tensor_metadata.default: _check_now,
+}

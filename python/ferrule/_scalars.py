@@ -1,0 +1,91 @@
+"""Python floats that vary between calls, such as `size ** -0.5`, as tensor operators.
+
+Graph text has symbolic integers only. Where a float cannot be written as a tensor, it is fixed
+at its value in the example, which adds a guard.
+"""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import sympy
+import torch
+
+from ferrule import _compat
+from ferrule._compat import Operator
+from ferrule._trace import substitute
+
+if TYPE_CHECKING:
+    from ferrule._record import Recorder
+
+aten = torch.ops.aten
+
+# Operators of a tensor and a number that also take the number as a tensor.
+_BINARY = {
+    *("add", "sub", "rsub", "mul", "div", "true_divide", "add_", "sub_", "mul_", "div_"),
+    *("lt", "le", "gt", "ge", "eq", "ne"),
+}
+_FUNCTIONS: dict[str, Any] = {
+    "Add": lambda *terms: functools.reduce(torch.add, terms),
+    "Mul": lambda *factors: functools.reduce(torch.mul, factors),
+    "Pow": torch.pow,
+    "FloatPow": torch.pow,
+    "FloatTrueDiv": torch.div,
+    "IntTrueDiv": torch.div,
+    "ToFloat": lambda value: value,
+    "OpaqueUnaryFn_sqrt": torch.sqrt,
+    "OpaqueUnaryFn_log": torch.log,
+    "OpaqueUnaryFn_exp": torch.exp,
+}
+
+
+def with_symbolic_floats(
+    recorder: "Recorder", operator: Operator, args: list[Any], kwargs: dict[str, Any]
+) -> Any:
+    result = recorder.expand(None, _as_tensors, [recorder, operator, args, kwargs], {})
+    if result is not NotImplemented:
+        return result
+    return recorder.expand(None, operator, *substitute(torch.SymFloat, float, args, kwargs))
+
+
+def _as_tensors(
+    recorder: "Recorder", operator: Operator, args: list[Any], kwargs: dict[str, Any]
+) -> Any:
+    name = operator.overloadpacket.__name__
+    if operator in (aten.scalar_tensor.default, aten.full.default) and _is_writable(args[-1]):
+        dtype = kwargs.get("dtype") or torch.get_default_dtype()
+        sizes = args[0] if operator is aten.full.default else []
+        if dtype.is_floating_point:
+            return _tensor(recorder, _compat.expression(args[-1])).to(dtype).expand(sizes).clone()
+    elif name in _BINARY and len(args) == 2 and not kwargs:
+        tensor, number = args if isinstance(args[0], torch.Tensor) else args[::-1]
+        if not isinstance(tensor, torch.Tensor) or not _is_writable(number):
+            return NotImplemented
+        dtype = tensor.dtype if tensor.is_floating_point() else torch.get_default_dtype()
+        # Eager keeps a number in float32 beside a narrower tensor; a tensor would be rounded.
+        if dtype in (torch.float32, torch.float64) and not tensor.is_complex():
+            converted = _tensor(recorder, _compat.expression(number)).to(dtype)
+            return operator.overloadpacket(*(converted if x is number else x for x in args))
+    return NotImplemented
+
+
+def _is_writable(number: object) -> bool:
+    def visit(expr: sympy.Expr) -> bool:
+        if expr.is_Atom or expr.is_integer:
+            return True
+        return type(expr).__name__ in _FUNCTIONS and all(map(visit, expr.args))
+
+    return isinstance(number, torch.SymFloat) and visit(_compat.expression(number))
+
+
+def _tensor(recorder: "Recorder", expr: sympy.Expr) -> Any:
+    """Computes the expression in float64, as Python does."""
+    if expr.is_number:
+        return torch.scalar_tensor(float(expr), dtype=torch.float64)
+    if expr in recorder.scalars:
+        return recorder.scalars[expr]
+    if expr.is_integer and expr.free_symbols.isdisjoint(recorder.scalars):
+        return aten.scalar_tensor.default(recorder.fakes.size(expr), dtype=torch.float64)
+    function = _FUNCTIONS.get(type(expr).__name__)
+    if function is None:
+        recorder.refuse("", f"the number {expr} cannot be computed with tensor operators")
+    return function(*(_tensor(recorder, part) for part in expr.args))

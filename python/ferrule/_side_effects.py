@@ -1,0 +1,95 @@
+"""Notices and undoes what a model assigns to Python state while it is traced.
+
+A graph replays only tensor operators. An assignment matters if the next call would read it, and
+that is found out by tracing a second time and comparing fingerprints.
+"""
+
+import contextlib
+import types
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ferrule import _compat
+from ferrule._trace import Call, Value
+
+_ABSENT = object()
+
+
+class Change(NamedTuple):
+    name: str
+    before: Any
+    after: Any
+
+
+class Watcher:
+    """Watches dictionaries, lists and closure cells, and restores them when the block ends."""
+
+    def __init__(self, state: Sequence[tuple[str, Any]]) -> None:
+        self._saved = [(name, holder, _contents(holder)) for name, holder in state]
+
+    def __enter__(self) -> "Watcher":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for _, holder, before in self._changed():
+            if isinstance(holder, dict):
+                holder.clear()
+                holder.update(before)
+            elif isinstance(holder, list):
+                holder[:] = before.values()
+            elif before:
+                holder.cell_contents = before[None]
+
+    def changes(self) -> Iterator[Change]:
+        for name, holder, before in self._changed():
+            after = _contents(holder)
+            for key in {**before, **after}:
+                old, new = before.get(key, _ABSENT), after.get(key, _ABSENT)
+                if old is not new:
+                    path = ".".join(str(part) for part in (name, key) if part not in ("", None))
+                    yield Change(path, old, new)
+
+    def _changed(self) -> Iterator[tuple[str, Any, dict[Any, Any]]]:
+        for name, holder, before in self._saved:
+            if before or holder:
+                now = _contents(holder)
+                if len(now) != len(before) or any(
+                    now.get(key, _ABSENT) is not value for key, value in before.items()
+                ):
+                    yield name, holder, before
+
+
+def _contents(holder: Any) -> dict[Any, Any]:
+    if isinstance(holder, types.CellType):
+        with contextlib.suppress(ValueError):
+            return {None: holder.cell_contents}
+        return {}
+    return dict(holder) if isinstance(holder, dict) else dict(enumerate(holder))
+
+
+class Fingerprints:
+    """Numbers values so that those computed in the same way from the same tensors are equal."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Hashable, int] = {}
+
+    def of(
+        self, calls: Iterable[Call], labels: Mapping[Value, Hashable], items: Iterable[Any]
+    ) -> list[Hashable]:
+        """The fingerprints of `items` after the calls. `labels` identifies the arguments."""
+        own: dict[Value, Hashable] = dict(labels)
+        last_write: dict[Value, Hashable] = {}
+
+        def visit(item: Any) -> Hashable:
+            if isinstance(item, Value):
+                return own.get(item, item), last_write.get(item.root)
+            if isinstance(item, list | tuple):
+                return tuple(map(visit, item))
+            return repr(_compat.expression(item))
+
+        for call in calls:
+            key = (call.operator, visit([value for _, value in call.arguments()]))
+            number = self._numbers.setdefault(key, len(self._numbers))
+            own.update((value, (number, i)) for i, value in enumerate(call.results) if value)
+            last_write.update((value.root, number) for value in call.written())
+        return [visit(item) for item in items]

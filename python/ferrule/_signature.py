@@ -1,0 +1,134 @@
+"""Turns a call's arguments into a flat list, in one order however they were passed."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ferrule import _tree
+from ferrule._contract import same_value
+from ferrule._errors import Cause, Error, refusal
+
+_Parameter = inspect.Parameter
+
+
+class Signature:
+    def __init__(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> None:
+        try:
+            parameters = list(inspect.signature(function).parameters.values())
+        except (TypeError, ValueError):
+            parameters = []
+        positional = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
+        self._positional = [item.name for item in parameters if item.kind in positional]
+        self._rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
+        self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        self._count, self._keywords = len(args), tuple(kwargs)
+
+        given = self._bind(args, kwargs)
+        rank = {item.name: position for position, item in enumerate(parameters)}
+        names = list(given)
+        names[len(args) :] = sorted(kwargs, key=lambda name: rank.get(name, len(rank)))
+        self.trees = {name: _flatten(name, given[name], []) for name in names}
+        self.paths = [path for name, tree in self.trees.items() for path in _tree.paths(tree, name)]
+        self._builders = {name: _tree.builder(tree) for name, tree in self.trees.items()}
+
+    def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """Raises Error if the arguments are not nested like the example's."""
+        given = self._bind(args, kwargs)
+        if given.keys() != self.trees.keys():
+            self._apply_defaults(given)
+        leaves: list[Any] = []
+        for name, tree in self.trees.items():
+            if tree is None:
+                leaves.append(given[name])
+            else:
+                _flatten_like(name, given[name], tree, leaves)
+        return leaves
+
+    def flat(self, model: Callable[..., Any]) -> Callable[[Sequence[Any]], Any]:
+        """The model as a function of leaves, for tracing. It is called as in the example."""
+
+        def function(leaves: Sequence[Any]) -> Any:
+            remaining = iter(leaves)
+            values = {name: build(remaining) for name, build in self._builders.items()}
+            args = list(values.values())[: self._count]
+            before = {name: _identities(name, value) for name, value in values.items()}
+            result = model(*args, **{name: values[name] for name in self._keywords})
+            for name, value in values.items():
+                if _identities(name, value) != before[name]:
+                    reason = f"it changes its argument '{name}', a {type(value).__name__}"
+                    raise refusal([Cause(reason=reason + _tree.cache_advice(value))])
+            return result
+
+        return function
+
+    def by_name(self, spec: Any, what: str) -> dict[str, Any]:
+        """Names the entries of a dict or tuple that has one for each argument."""
+        names = list(self.trees)
+        rest = [name for name in names if name.startswith(f"{self._rest}[")]
+        if isinstance(spec, tuple | list):
+            grouped = list(dict.fromkeys(self._rest if name in rest else name for name in names))
+            if len(spec) not in (len(names), len(grouped)):
+                raise Error(f"{what} has {len(spec)} entries for the arguments {names}")
+            spec = dict(zip(names if len(spec) == len(names) else grouped, spec, strict=True))
+        if not isinstance(spec, Mapping):
+            raise Error(f"{what} must be a dict, a tuple or True, but is {spec!r}")
+        entries = dict(spec)
+        if rest and isinstance(entries.get(self._rest), tuple | list):
+            entries.update(zip(rest, entries.pop(self._rest), strict=False))
+        if unknown := [name for name in entries if name not in self.trees]:
+            raise Error(f"{what} names {unknown[0]!r}, but the arguments are {names}")
+        return entries
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        given = dict(zip(self._positional, args, strict=False))
+        for position, value in enumerate(args[len(given) :]):
+            given[f"{self._rest}[{position}]"] = value
+        if kwargs:
+            if not given.keys().isdisjoint(kwargs):
+                name = min(given.keys() & kwargs.keys())
+                raise Error(f"argument '{name}' was passed both by position and by name")
+            given.update(kwargs)
+        return given
+
+    def _apply_defaults(self, given: dict[str, Any]) -> None:
+        for name, value in given.items():
+            at_default = name in self._defaults and same_value(value, self._defaults[name])
+            if name not in self.trees and not at_default:
+                raise Error(f"argument '{name}' was not in the example, which had {[*self.trees]}")
+        for name in self.trees:
+            if name not in given:
+                if name not in self._defaults:
+                    raise Error(f"argument '{name}' is missing; the example had {[*self.trees]}")
+                given[name] = self._defaults[name]
+
+
+def _flatten(name: str, value: Any, leaves: list[Any]) -> _tree.Tree | None:
+    try:
+        return _tree.flatten(value, leaves)
+    except _tree.TooDeepError:
+        raise Error(f"argument '{name}' contains itself or is nested too deeply") from None
+
+
+def _identities(name: str, value: Any) -> tuple[_tree.Tree | None, list[int]]:
+    leaves: list[Any] = []
+    return _flatten(name, value, leaves), list(map(id, leaves))
+
+
+def _flatten_like(name: str, value: Any, tree: _tree.Tree | None, leaves: list[Any]) -> None:
+    if tree is None:
+        leaves.append(value)
+        return
+    # The order of a dict's keys counts, because a model can iterate over them.
+    opened = _tree.open_container(value)
+    if (
+        opened is None
+        or type(value) is not tree.kind
+        or opened[0] != tree.keys
+        or len(opened[1]) != len(tree.children)
+    ):
+        found = _tree.describe(_flatten(name, value, []))
+        raise Error(f"argument '{name}' must be {_tree.describe(tree)}, but got {found}")
+    for key, part, child in zip(_tree.child_keys(tree), opened[1], tree.children, strict=True):
+        _flatten_like(name if child is None else f"{name}[{key!r}]", part, child, leaves)

@@ -1,0 +1,124 @@
+"""What tracing produces: a list of operator calls on values."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ferrule import _compat
+from ferrule._compat import Operator, Size
+from ferrule._source import Source
+
+
+class Value:
+    """A tensor with the layout that eager gives it. A view's `root` owns the memory."""
+
+    __slots__ = ("dtype", "offset", "root", "sizes", "strides")
+
+    def __init__(
+        self,
+        dtype: torch.dtype,
+        sizes: Sequence[Size],
+        strides: Sequence[Size],
+        offset: Size = 0,
+        root: "Value | None" = None,
+    ) -> None:
+        self.dtype = dtype
+        self.sizes = tuple(sizes)
+        self.strides = tuple(strides)
+        self.offset = offset
+        self.root: Value = root or self
+
+    @staticmethod
+    def like(tensor: torch.Tensor, root: "Value | None" = None) -> "Value":
+        return Value(tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset(), root)
+
+    def memory_order(self) -> list[int] | None:
+        """The axes from outermost to innermost, or None if elements overlap or leave gaps."""
+        axes = range(len(self.sizes))
+        if any(size == 0 for size in self.sizes):
+            return list(axes)
+        order = sorted(axes, key=lambda axis: -_compat.hint(self.strides[axis]))
+        expected: Size = 1
+        for axis in reversed(order):
+            if self.sizes[axis] == 1:
+                continue
+            if self.strides[axis] != expected:
+                return None
+            expected = expected * self.sizes[axis]
+        return order
+
+
+@dataclass(slots=True)
+class Call:
+    operator: Operator
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    results: Sequence[Value | None]
+    source: Source
+
+    def arguments(self) -> Iterator[tuple[_compat.Parameter, Any]]:
+        return named_arguments(self.operator, self.args, self.kwargs)
+
+    def operands(self) -> list[Value]:
+        return find(Value, [*self.args, *self.kwargs.values()])
+
+    def written(self) -> list[Value]:
+        if not _compat.is_mutating(self.operator):
+            return []
+        return find(Value, [value for parameter, value in self.arguments() if parameter.written])
+
+
+def named_arguments(
+    operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Iterator[tuple[_compat.Parameter, Any]]:
+    """Every parameter of the schema, with its argument or else its default."""
+    for position, parameter in enumerate(_compat.parameters(operator)):
+        given = position < len(args)
+        yield parameter, args[position] if given else kwargs.get(parameter.name, parameter.default)
+
+
+def find(kind: Any, items: Iterable[Any]) -> list[Any]:
+    """The instances of `kind` in nested lists and tuples."""
+    found = []
+    for item in items:
+        if isinstance(item, kind):
+            found.append(item)
+        elif isinstance(item, list | tuple):
+            found += find(kind, item)
+    return found
+
+
+def substitute(
+    kind: Any, convert: Callable[[Any], Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """An operator's arguments, with each instance of `kind` converted."""
+
+    def visit(item: Any) -> Any:
+        if isinstance(item, kind):
+            return convert(item)
+        return [visit(part) for part in item] if isinstance(item, list | tuple) else item
+
+    return [visit(item) for item in args], {name: visit(item) for name, item in kwargs.items()}
+
+
+def dense_strides(sizes: Sequence[Size], order: Sequence[int] | None = None) -> list[Size]:
+    strides: list[Size] = [1] * len(sizes)
+    step: Size = 1
+    for axis in reversed(range(len(sizes)) if order is None else order):
+        strides[axis] = step
+        if _compat.hint(sizes[axis]) != 0:
+            step = step * sizes[axis]
+    return strides
+
+
+def live_calls(calls: Sequence[Call], wanted: Iterable[Value]) -> tuple[list[Call], set[Value]]:
+    """The calls of a functional trace that are checks or lead to `wanted`, and what they read."""
+    used = set(wanted)
+    live = []
+    for call in reversed(calls):
+        if not call.results or any(result in used for result in call.results):
+            used.update(call.operands())
+            live.append(call)
+    return live[::-1], used

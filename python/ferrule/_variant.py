@@ -1,0 +1,61 @@
+"""One compiled capture, and the short path that a call takes through it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ferrule import _native
+from ferrule._capture import Capture
+from ferrule._contract import Contract
+
+MISS: Any = object()
+_CARRIER = torch.zeros((), dtype=torch.bool, device="cpu")
+_increment_version = torch.autograd.graph.increment_version
+
+
+class Variant:
+    def __init__(self, capture: Capture, program: _native.Program, contract: Contract) -> None:
+        self.program = program
+        self.bound = capture.bound
+        self.fixed_axes = capture.fixed_axes
+        self._check = capture.python_check
+        self._written = capture.written
+        self._build_results = capture.build_results
+        self._live = [weight.tensor for weight in capture.live]
+        self._arguments = capture.arguments
+        self._integers = [
+            i for i, leaf in enumerate(self._arguments) if not contract.is_tensor(leaf)
+        ]
+        self._direct = len(self._arguments) == len(contract.names) and not (
+            self._integers or self._live
+        )
+
+    @property
+    def written_arguments(self) -> list[int]:
+        return [self._arguments[i] for i in self._written if i < len(self._arguments)]
+
+    def inputs(self, leaves: Sequence[Any]) -> Sequence[Any] | None:
+        """The program's inputs, or None if the call is already known not to fit."""
+        if self._check is not None and not self._check(leaves):
+            return None
+        if self._direct:
+            return leaves
+        inputs = [leaves[index] for index in self._arguments]
+        for position in self._integers:
+            if type(inputs[position]) is not int or inputs[position] < 0:
+                return None
+            inputs[position] = _CARRIER.expand(inputs[position])
+        return inputs + self._live
+
+    def run(self, leaves: Sequence[Any]) -> Any:
+        """Returns MISS, having done nothing, if the call breaks an assumption of the capture."""
+        inputs = self.inputs(leaves)
+        if inputs is None:
+            return MISS
+        outputs = self.program.try_run(inputs, torch.get_num_threads())
+        if outputs is None:
+            return MISS
+        for position in self._written:
+            _increment_version(inputs[position])
+        return self._build_results(outputs, inputs, leaves)
