@@ -77,9 +77,8 @@ class TextEntry(Entry):
     def _tiny(self) -> Subject:
         architecture = getattr(transformers, self.architecture)
         config = architecture.config_class(vocab_size=131, **self.tiny_config)
-        return self._subject(
-            _vary_vectors(architecture(config)), lambda text, count: list(text.encode()[:count])
-        )
+        model = _vary_vectors(_enlarge_matrices(architecture(config)))
+        return self._subject(model, lambda text, count: list(text.encode()[:count]))
 
     def _subject(self, model: Any, encode: Callable[[str, int], list[int]]) -> Subject:
         padding = getattr(model.config, "pad_token_id", None) or 0
@@ -108,10 +107,19 @@ class ImageEntry(Entry):
         return self._subject(_as_if_trained(self.build(), self.size))
 
     def _tiny(self) -> Subject:
-        return self._subject(_as_if_trained(self.build_tiny(), self.tiny_size))
+        return self._subject(_as_if_trained(_enlarge_matrices(self.build_tiny()), self.tiny_size))
 
     def _subject(self, model: torch.nn.Module) -> Subject:
         return Subject(model, lambda batch, side: {self.argument: inputs.photos(batch, side)})
+
+
+@torch.no_grad()
+def _enlarge_matrices(model: torch.nn.Module) -> torch.nn.Module:
+    """With fresh weights a narrow model attends evenly, and all but ignores its input."""
+    for parameter in model.parameters():
+        if parameter.dim() == 2:
+            parameter.normal_(std=min(parameter.shape) ** -0.5)
+    return model
 
 
 @torch.no_grad()
