@@ -39,6 +39,8 @@ class Entry:
     size: int  # tokens, or the side of an image
     throughput_batch: int
     repository: str | None = None  # None: the weights are random
+    # The benchmark's: loose enough for any order of float32 operations, too tight for bfloat16.
+    tolerance: float = 1e-3
 
     def load(self, *, tiny: bool = False) -> Subject:
         torch.manual_seed(0)
@@ -208,6 +210,7 @@ _ENTRIES = [
         repository="facebook/bart-large-mnli",
         architecture="BartModel",
         size=32,
+        tolerance=2e-2,  # on the throughput batch, eager itself is 3e-3 from float64
         throughput_batch=4,
         options=_NO_CACHE,
         tiny_config={

@@ -13,8 +13,6 @@ from benchmarks import runners
 from benchmarks.catalogue import CATALOGUE
 from benchmarks.workload import Workload, difference
 
-# Loose enough for any order of float32 operations, and too tight for bfloat16.
-TOLERANCE = 1e-3
 TURN_SECONDS = 0.1
 
 
@@ -51,7 +49,7 @@ class Contestant:
         results = self._call(self._inputs)
         self._seconds_to_enter = time.perf_counter() - start
         error = difference(results, self._expected[batch])
-        if error > TOLERANCE:
+        if error > self._workload.entry.tolerance:
             raise WrongResult(f"differs from eager by {error:.1e}")
         # Or a collection of the compilers' garbage would fall into some turn.
         gc.freeze()

@@ -218,7 +218,7 @@ def _log(field: Field, batch: int, threads: int, cells: dict[str, Cell]) -> None
     def outcome(cell: Cell) -> str:
         if cell.failure:
             return f"FAILED ({cell.failure})"
-        return f"{cell.median * 1e3:.1f} ms" if cell.seconds else f"within {cell.difference:.0e}"
+        return f"{cell.median:.4g} s" if cell.seconds else f"within {cell.difference:.0e}"
 
     outcomes = ", ".join(f"{name} {outcome(cell)}" for name, cell in cells.items())
     row = f"{field.workload.entry.name}, batch {batch}, threads {threads}"
