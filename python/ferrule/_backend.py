@@ -90,6 +90,7 @@ class _Graph:
     def _run_with_gradients(self, gradients: Gradients, args: Sequence[Any]) -> Any:
         """Uses live weights even under `freeze`, so that results and gradients agree."""
         specializer = self._live_for(args)
+        specializer.may_split = False  # an operator left to PyTorch may not be repeatable
         if not specializer.ensure(args):
             return MISS
         try:

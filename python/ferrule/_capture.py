@@ -12,12 +12,12 @@ from ferrule import _compat, _source, _tree
 from ferrule._contract import Contract
 from ferrule._errors import Cause, UnsupportedError, refusal
 from ferrule._functionalize import functionalize
+from ferrule._graph_text import Graph
 from ferrule._inputs import Inputs, Reader
 from ferrule._python_calls import PythonCalls, symbolic_math
 from ferrule._record import Recorder
 from ferrule._results import Part, Results
 from ferrule._side_effects import Fingerprints, Watcher
-from ferrule._sizes import InexpressibleError
 from ferrule._trace import Call, Value, live_calls
 from ferrule._weights import Weight, Weights, flaw
 
@@ -35,14 +35,18 @@ class Model:
 @dataclass
 class Capture:
     text: str
-    arguments: list[int]  # the leaves that are the program's first inputs
+    graph: Graph
+    inputs: Inputs  # the leaves that are the program's first inputs
     live: list[Weight]  # its other inputs
     bound: list[Weight]
     written: list[int]  # positions among the inputs
     python_check: Reader | None
     build_results: Part
-    fixed_axes: list[tuple[int, int, tuple[str, int]]]
-    code: dict[str, str]  # the user's code at each location in the text
+
+    def code_at(self, location: str) -> str:
+        """The user's code at a location that the text mentions."""
+        sources = (call.source for call in self.graph.calls if str(call.source) == location)
+        return next(sources, _source.Source()).cause("", "").code
 
 
 def capture(
@@ -199,54 +203,25 @@ class _Tracer:
         results: Results,
     ) -> Capture:
         wanted = [*updates.values(), *(value for value, _ in outputs)]
-        calls, used = live_calls(self._recorder.calls, wanted)
+        graph = Graph({}, {}, live_calls(self._recorder.calls, wanted), updates, outputs)
+        used = graph.used()
         live = [weight for weight in self._held if weight.live]
-        bound = [
-            weight for weight, value in self._held.items() if value in used and not weight.live
-        ]
-        inputs = {value: self._contract.names[index] for value, index in self._positions.items()}
-        inputs.update((self._held[weight], weight.name) for weight in live)
-
-        def print_graph() -> str:
-            printer = self._inputs.new_printer()
-            for value, name in inputs.items():
-                printer.declare("input", name, value)
-            for weight in bound:
-                printer.declare("weight", weight.name, self._held[weight])
-            for call in calls:
-                printer.call(call, used)
-            for update in updates.items():
-                printer.update(*update)
-            for output in outputs:
-                printer.output(*output)
-            return printer.text()
-
-        text = self._until_expressible(print_graph)
-        places = {value: place for place, value in enumerate(inputs)}
-        causes = [source.cause("", "") for source in {call.source for call in calls}]
+        bound = [w for w, value in self._held.items() if value in used and not w.live]
+        graph.inputs = {value: self._contract.names[i] for value, i in self._positions.items()}
+        graph.inputs.update((self._held[weight], weight.name) for weight in live)
+        graph.weights = {self._held[weight]: weight.name for weight in bound}
+        text = self._inputs.text(graph)
+        places = {value: place for place, value in enumerate(graph.inputs)}
         return Capture(
             text=text,
-            arguments=list(self._inputs.values),
+            graph=graph,
+            inputs=self._inputs,
             live=live,
             bound=bound,
             written=[places[target] for target in updates],
             python_check=self._inputs.python_check(),
             build_results=results.builder(self._inputs, places),
-            fixed_axes=self._inputs.fixed_axes(),
-            code={cause.location: cause.code for cause in causes},
         )
-
-    def _until_expressible(self, print_graph: Callable[[], str]) -> str:
-        """Fixes the symbols of each size that graph text cannot state, such as `int(1.7 * n)`."""
-        fixed: set[Any] = set()
-        while True:
-            try:
-                return print_graph()
-            except InexpressibleError as error:
-                if error.symbols <= fixed:
-                    _refuse(f"the size {error} cannot be expressed")
-                self._inputs.fix(error.symbols)
-                fixed |= error.symbols
 
 
 def _refuse(reason: str) -> NoReturn:

@@ -115,6 +115,16 @@ def decomposition(operator: Operator) -> Callable[..., Any] | None:
     return _core_decompositions().get(operator) or torch._decomp.decomposition_table.get(operator)
 
 
+def without_out(operator: Operator) -> Operator | None:
+    """The overload that returns what this one writes to `out`."""
+    names = [parameter.name for parameter in parameters(operator) if not parameter.written]
+    packet = operator.overloadpacket
+    overloads = (getattr(packet, name) for name in packet.overloads())
+    return next(
+        (other for other in overloads if [p.name for p in parameters(other)] == names), None
+    )
+
+
 def has_decomposition(name: str) -> bool:
     """For a name such as "aten.add.Tensor"."""
     operator: Any = functools.reduce(getattr, name.split("."), torch.ops)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
@@ -45,9 +45,9 @@ def public_errors() -> Iterator[None]:
 
 
 def load(
-    text: str, store: _native.Store, code: Mapping[str, str], progress: Progress
+    text: str, store: _native.Store, code_at: Callable[[str], str], progress: Progress
 ) -> _native.Program:
-    """`code` has the user's code at each location that the text mentions, for refusals."""
+    """`code_at` gives the user's code at a location that the text mentions, for refusals."""
     isa = _instruction_set()
     with public_errors():
         name = _cache.key(text, _native.compiler_id(), isa)
@@ -64,17 +64,17 @@ def load(
                 progress=progress.compiled,
             )
         except _native.Unsupported as error:
-            raise refusal(_cause(line, code) for line in str(error).splitlines()) from None
+            raise refusal(_cause(line, code_at) for line in str(error).splitlines()) from None
         if dump is None:
             _cache.write(name, data)
         return _native.Program(data, store)
 
 
-def _cause(line: str, code: Mapping[str, str]) -> Cause:
+def _cause(line: str, code_at: Callable[[str], str]) -> Cause:
     if line.count("\t") < 2:
         return Cause(reason=line)
     operator, location, reason = line.split("\t", 2)
-    return Cause(operator, location, code.get(location, ""), reason)
+    return Cause(operator, location, code_at(location), reason)
 
 
 def _instruction_set() -> str:

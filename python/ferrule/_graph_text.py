@@ -1,6 +1,7 @@
 """Prints a functional trace in the format of docs/graph-format.md."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import sympy
@@ -26,6 +27,20 @@ DTYPES = {
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
+@dataclass
+class Graph:
+    inputs: dict[Value, str]  # with their names
+    weights: dict[Value, str]
+    calls: list[Call]
+    updates: dict[Value, Value]
+    outputs: list[tuple[Value, list[_compat.Size]]]  # with their strides
+    strides: dict[Value, list[_compat.Size]] = field(default_factory=dict)  # unlike an input's own
+
+    def used(self) -> set[Value]:
+        operands = (value for call in self.calls for value in call.operands())
+        return {*operands, *self.updates.values(), *(value for value, _ in self.outputs)}
+
+
 def quoted(text: str) -> str:
     printable = text.encode(errors="backslashreplace").decode()
     return '"' + printable.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
@@ -44,23 +59,29 @@ class Printer:
         self._sizes: dict[Any, str] = {}
         self._lines = ["ferrule-graph 1"]
 
-    def text(self) -> str:
-        return "\n".join(self._lines) + "\n"
-
     def symbol(self, name: str, label: str, low: int, high: int | None, hint: int) -> None:
         self._lines.append(f"symbol {name} {quoted(label)} {low} {high or 'inf'} {hint}")
 
     def guard(self, size: str, text: str) -> None:
         self._lines.append(f"guard {size} {quoted(text)}")
 
-    def declare(self, statement: str, label: str, value: Value) -> None:
-        """An `input` or a `weight`."""
-        self._lines.append(
-            f"{statement} {self._define(value)} {quoted(label)} : {self._type(value)}"
-            f" strides {self._list(value.strides)}"
-        )
+    def text(self, graph: Graph) -> str:
+        """Prints the graph after the symbols and guards, and returns the whole text."""
+        for statement, names in (("input", graph.inputs), ("weight", graph.weights)):
+            for value, name in names.items():
+                strides = self._list(graph.strides.get(value, value.strides))
+                head = f"{statement} {self._define(value)} {quoted(name)}"
+                self._lines.append(f"{head} : {self._type(value)} strides {strides}")
+        used = graph.used()
+        for call in graph.calls:
+            self._call(call, used)
+        for target, contents in graph.updates.items():
+            self._lines.append(f"update {self._names[target]} = {self._names[contents]}")
+        for value, layout in graph.outputs:
+            self._lines.append(f"output {self._names[value]} strides {self._list(layout)}")
+        return "\n".join(self._lines) + "\n"
 
-    def call(self, call: Call, used: set[Value]) -> None:
+    def _call(self, call: Call, used: set[Value]) -> None:
         arguments = ", ".join(
             f"{parameter.name}{'?' * _is_default(parameter, value)}={self._argument(call, value)}"
             for parameter, value in call.arguments()
@@ -68,12 +89,6 @@ class Printer:
         results = ", ".join(self._result(value, used) for value in call.results)
         source = f" @ {quoted(str(call.source))}" if call.source.path else ""
         self._lines.append(f"{results} = {call.operator}({arguments}){source}".lstrip())
-
-    def update(self, target: Value, contents: Value) -> None:
-        self._lines.append(f"update {self._names[target]} = {self._names[contents]}")
-
-    def output(self, value: Value, strides: Sequence[_compat.Size]) -> None:
-        self._lines.append(f"output {self._names[value]} strides {self._list(strides)}")
 
     def _define(self, value: Value) -> str:
         self._names[value] = f"%v{len(self._names)}"

@@ -15,7 +15,8 @@ import torch
 from ferrule import _compat
 from ferrule._compat import Size
 from ferrule._contract import Contract, same_value, sizes_of
-from ferrule._graph_text import Printer
+from ferrule._errors import Cause, refusal
+from ferrule._graph_text import Graph, Printer
 from ferrule._sizes import InexpressibleError, guard_text
 from ferrule._trace import Value
 
@@ -65,11 +66,24 @@ class Inputs:
             self._add(number, index, self._contract.names[index], f"leaves[{index}].item()")
         return self._floats[index]
 
-    def fix(self, symbols: set[sympy.Symbol]) -> None:
-        """Makes these symbols constants, at the cost of a guard."""
-        for symbol in symbols:
-            number = self._symbols[symbol].number
-            (int if isinstance(number, torch.SymInt) else float)(number)
+    def text(self, graph: Graph) -> str:
+        """Fixes the symbols of each size that graph text cannot state, such as `int(1.7 * n)`."""
+        fixed: set[sympy.Symbol] = set()
+        while True:
+            try:
+                return self._new_printer().text(graph)
+            except InexpressibleError as error:
+                if error.symbols <= fixed:
+                    raise refusal([Cause(reason=f"the size {error} cannot be expressed")]) from None
+                for symbol in error.symbols:
+                    number = self._symbols[symbol].number
+                    _compat.python_type(number)(number)  # converting it adds the guard
+                fixed |= error.symbols
+
+    def leaves_from(self, inputs: Sequence[Any]) -> Any:
+        """Enough of a call's leaves for a `reader`, from the inputs of its program."""
+        pairs = zip(self.values, inputs, strict=False)
+        return {index: x if self._contract.is_tensor(index) else len(x) for index, x in pairs}
 
     def fixed_axes(self) -> list[tuple[int, int, tuple[str, int]]]:
         """Each size that started as a symbol and became a constant, and where it did."""
@@ -81,7 +95,7 @@ class Inputs:
             if isinstance(size, torch.SymInt) and _compat.expression(size).is_number
         ]
 
-    def new_printer(self) -> Printer:
+    def _new_printer(self) -> Printer:
         """A printer that has declared the symbols which remain, and the guards on them."""
         self._fakes.unify()
         remaining = [
@@ -112,7 +126,7 @@ class Inputs:
         return self._function([_compat.expression(number) for number in numbers], "[{}]", ", ")
 
     def python_check(self) -> Reader | None:
-        """Checks what the program cannot. Call it after the last `new_printer`."""
+        """Checks what the program cannot. Call it after `text`."""
         checks: list[Reader] = []
         for index, leaf in enumerate(self._leaves):
             if index not in self.values:

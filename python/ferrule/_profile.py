@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ferrule import _compile
+from ferrule import _compile, _native
 from ferrule._errors import Error
 from ferrule._module import Module
 
@@ -14,7 +14,7 @@ def profile(fast: Module, /, *args: Any, **kwargs: Any) -> list[tuple[str, float
     fast(*args, **kwargs)
     variants = fast._specializer.variants  # the one that just ran comes first
     inputs = variants[0].inputs(fast._signature.flatten(args, kwargs)) if variants else None
-    if inputs is None:
-        raise Error("this call runs in PyTorch, so it has no steps to time")
+    if inputs is None or not isinstance(variants[0].program, _native.Program):
+        raise Error("this call falls back to PyTorch, so its steps cannot be timed")
     with _compile.public_errors():
         return variants[0].program.profile(inputs, torch.get_num_threads())

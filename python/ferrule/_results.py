@@ -11,7 +11,7 @@ from typing import Any
 from ferrule import _compat, _tree
 from ferrule._errors import Cause, refusal
 from ferrule._inputs import Inputs
-from ferrule._trace import Value, dense_strides
+from ferrule._trace import Value
 
 # Takes the program's outputs, its inputs and the leaves of the call.
 Part = Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], Any]
@@ -38,7 +38,7 @@ class Results:
                 alone = users[root] == 1 and value.memory_order() is not None
                 if alone or root in private or root.memory_order() is None:
                     root = value
-                self.outputs[root] = _output_strides(root)
+                self.outputs[root] = root.dense_strides()
             if root.dtype != value.dtype:
                 raise refusal([Cause(reason="a result views other memory with another dtype")])
             self._owners[value] = root
@@ -81,13 +81,3 @@ class Results:
             return base.as_strided(numbers[:rank], numbers[rank:-1], offset)
 
         return view
-
-
-def _output_strides(value: Value) -> list[_compat.Size]:
-    order = value.memory_order()
-    dense = dense_strides(value.sizes, order)
-    if order is None:
-        return dense
-    # Any stride will do along an axis of size 1, so eager's is kept.
-    pairs = zip(value.sizes, value.strides, dense, strict=True)
-    return [eager if _compat.hint(size) == 1 else stride for size, eager, stride in pairs]

@@ -107,18 +107,21 @@ def _change_layout(recorder: "Recorder", operator: Operator, args: list[Any], kw
 
 def _resize_out(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
     """An `out=` tensor of the wrong shape becomes a new tensor before it is written."""
-    written = [value for item, value in named_arguments(operator, args, kwargs) if item.written]
-    outs = [tensor for tensor in find(torch.Tensor, written) if not args or tensor is not args[0]]
+    names = [item.name for item in _compat.parameters(operator) if item.written]
+    outs = [kwargs[name] for name in names if isinstance(kwargs.get(name), torch.Tensor)]
     if not outs:
         return NotImplemented
-    temporary = [recorder.is_temporary(tensor) for tensor in outs]
+    pure = _compat.without_out(operator)
+    others = {name: value for name, value in kwargs.items() if name not in names}
+    examples = [] if pure is None else find(torch.Tensor, [recorder.infer(pure, args, others)])
     recorder.infer(operator, args, kwargs)
-    for tensor, may_resize in zip(outs, temporary, strict=True):
-        before = recorder.value(tensor).sizes
-        if before == tuple(tensor.shape):
+    for tensor, example in zip(outs, examples or outs, strict=True):
+        before = recorder.value(tensor)
+        if before.sizes == tuple(tensor.shape):
             continue
-        if not may_resize or math.prod(before) != 0:
+        if not recorder.is_temporary(tensor) or math.prod(before.sizes) != 0:
             recorder.refuse(operator, "it resizes its `out` tensor; pass one of the right shape")
+        recorder.infer(aten.as_strided_.default, [tensor, example.shape, example.stride()], {})
         fresh = recorder.expand(None, torch.empty_like, [tensor], {})
         recorder.bind(tensor, recorder.value(fresh))
     return NotImplemented

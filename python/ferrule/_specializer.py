@@ -8,10 +8,11 @@ from typing import Any
 import torch
 
 from ferrule import _compat, _compile, _native, _overlap
-from ferrule._capture import Model, capture
+from ferrule._capture import Capture, Model, capture
 from ferrule._contract import Contract, sizes_of
 from ferrule._errors import Error, UnsupportedError, describe
 from ferrule._progress import Progress
+from ferrule._split import SplitProgram
 from ferrule._variant import MISS, Variant
 
 VARIANT_LIMIT = 32
@@ -22,6 +23,7 @@ class Specializer:
         self.model = model
         self.contract = contract
         self.variants: tuple[Variant, ...] = ()  # the most recently used first
+        self.may_split = True  # whether fallback may run single operators, or only the whole
         self._fallback = fallback
         self._autocast = _compat.autocast_now()
         self._store = _compile.new_store()
@@ -74,24 +76,35 @@ class Specializer:
         if not self._fallback:
             raise error
         self._refused_whole = not self.variants
-        self._warn(f"running in PyTorch, because {describe(error._causes)}")
+        self._warn(f"running the whole graph in PyTorch, because {describe(error._causes)}")
 
     def _compile(self, leaves: Sequence[Any], progress: Progress) -> Variant:
         """An operator that is refused for its arguments gets a second chance, decomposed."""
         native = _compile.native_operators()
-        first_error = None
+        attempts: list[tuple[Capture, UnsupportedError]] = []
         while True:
             with self._autocast():
                 captured = capture(self.model, self.contract, leaves, native, progress.traced)
             try:
-                program = _compile.load(captured.text, self._store, captured.code, progress)
+                program = _compile.load(captured.text, self._store, captured.code_at, progress)
                 return Variant(captured, program, self.contract)
             except UnsupportedError as error:
-                first_error = first_error or error
+                attempts.append((captured, error))
                 refused = {cause.operator for cause in error._causes}
-                if not refused <= native or not all(map(_compat.has_decomposition, refused)):
-                    raise first_error from None
-                native = native - refused
+            if not refused <= native or not all(map(_compat.has_decomposition, refused)):
+                return self._split(*attempts[0], progress)
+            native -= refused
+
+    def _split(self, captured: Capture, error: UnsupportedError, progress: Progress) -> Variant:
+        if not (self._fallback and self.may_split):
+            raise error from None
+        program = SplitProgram(
+            captured,
+            error,
+            lambda text: _compile.load(text, self._store, captured.code_at, progress),
+        )
+        self._warn(f"running part of the graph in PyTorch, because {describe(program.causes)}")
+        return Variant(captured, program, self.contract)
 
     def _run_existing(self, leaves: Sequence[Any]) -> Any:
         variants = self.variants
@@ -132,7 +145,7 @@ class Specializer:
         result = variant.run(leaves)
         if result is MISS:
             inputs = variant.inputs(leaves)
-            if inputs is not None:
+            if inputs is not None and isinstance(variant.program, _native.Program):
                 variant.program.run(inputs, 1)  # raises, saying what does not fit
             raise Error("a program does not fit the call that it was captured for")
         return result

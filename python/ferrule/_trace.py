@@ -49,6 +49,15 @@ class Value:
             expected = expected * self.sizes[axis]
         return order
 
+    def dense_strides(self) -> list[Size]:
+        """Eager's strides if they are dense, else contiguous ones."""
+        order = self.memory_order()
+        dense = dense_strides(self.sizes, order)
+        if order is None:
+            return dense
+        triples = zip(self.sizes, self.strides, dense, strict=True)
+        return [eager if _compat.hint(size) == 1 else stride for size, eager, stride in triples]
+
 
 @dataclass(slots=True)
 class Call:
@@ -113,12 +122,12 @@ def dense_strides(sizes: Sequence[Size], order: Sequence[int] | None = None) -> 
     return strides
 
 
-def live_calls(calls: Sequence[Call], wanted: Iterable[Value]) -> tuple[list[Call], set[Value]]:
-    """The calls of a functional trace that are checks or lead to `wanted`, and what they read."""
+def live_calls(calls: Sequence[Call], wanted: Iterable[Value]) -> list[Call]:
+    """The calls of a functional trace that are checks or lead to `wanted`."""
     used = set(wanted)
     live = []
     for call in reversed(calls):
         if not call.results or any(result in used for result in call.results):
             used.update(call.operands())
             live.append(call)
-    return live[::-1], used
+    return live[::-1]

@@ -8,6 +8,7 @@ import torch
 from ferrule import _native
 from ferrule._capture import Capture
 from ferrule._contract import Contract
+from ferrule._split import SplitProgram
 
 MISS: Any = object()
 _CARRIER = torch.zeros((), dtype=torch.bool, device="cpu")
@@ -15,15 +16,17 @@ _increment_version = torch.autograd.graph.increment_version
 
 
 class Variant:
-    def __init__(self, capture: Capture, program: _native.Program, contract: Contract) -> None:
+    def __init__(
+        self, capture: Capture, program: _native.Program | SplitProgram, contract: Contract
+    ) -> None:
         self.program = program
         self.bound = capture.bound
-        self.fixed_axes = capture.fixed_axes
+        self.fixed_axes = capture.inputs.fixed_axes()
         self._check = capture.python_check
         self._written = capture.written
         self._build_results = capture.build_results
         self._live = [weight.tensor for weight in capture.live]
-        self._arguments = capture.arguments
+        self._arguments = list(capture.inputs.values)
         self._integers = [
             i for i, leaf in enumerate(self._arguments) if not contract.is_tensor(leaf)
         ]

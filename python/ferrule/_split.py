@@ -1,0 +1,170 @@
+"""Fallback: runs single operators in PyTorch, between programs compiled from the rest.
+
+Every piece takes all of the graph's inputs, which carry its symbols. So the first piece checks the
+capture's assumptions before anything runs, and the last one makes all the writes.
+"""
+
+import itertools
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ferrule import _compat, _native
+from ferrule._capture import Capture
+from ferrule._errors import Cause, UnsupportedError
+from ferrule._graph_text import DTYPES, Graph
+from ferrule._inputs import Reader
+from ferrule._trace import Call, Value, find, substitute
+
+aten = torch.ops.aten
+
+
+@dataclass
+class _Piece:
+    program: _native.Program
+    operands: list[Value]  # after the graph's own inputs
+    strides: list[Reader]  # that the program expects of each operand
+    results: list[Value]
+
+
+class SplitProgram:
+    """Stands in for a native Program. Raises UnsupportedError if the graph cannot be split."""
+
+    def __init__(
+        self, capture: Capture, error: UnsupportedError, load: Callable[[str], _native.Program]
+    ) -> None:
+        self.causes: tuple[Cause, ...] = ()
+        self._capture = capture
+        while True:
+            causes = tuple(dict.fromkeys(self.causes + error._causes))
+            if causes == self.causes or not _can_split(capture.graph, causes):
+                raise error
+            self.causes = causes
+            try:
+                self._steps = self._plan(load)
+                break
+            except UnsupportedError as further:
+                error = further
+        calls = [step for step in self._steps if isinstance(step, Call)]
+        arguments = [[call.args, list(call.kwargs.values())] for call in calls]
+        self._numbers = find(_compat.SYMBOLIC, arguments)
+        self._read_numbers = capture.inputs.reader(self._numbers)
+
+    def prepare(self, threads: int, /) -> None:
+        for step in self._steps:
+            if isinstance(step, _Piece):
+                step.program.prepare(threads)
+
+    def try_run(self, inputs: Sequence[Any], threads: int, /) -> list[Any] | None:
+        first = self._steps[0]
+        assert isinstance(first, _Piece)
+        outputs = first.program.try_run(inputs, threads)
+        if outputs is None:
+            return None
+        capture = self._capture
+        tensors = dict(zip(capture.graph.inputs, inputs, strict=True))
+        tensors.update(zip(capture.graph.weights, (w.tensor for w in capture.bound), strict=True))
+        tensors.update(zip(first.results, outputs, strict=True))
+        leaves = capture.inputs.leaves_from(inputs)
+        numbers = dict(zip(map(id, self._numbers), self._read_numbers(leaves), strict=True))
+        for step in self._steps[1:]:
+            if isinstance(step, Call):
+                _run_in_torch(step, tensors, numbers)
+                continue
+            pairs = zip(step.operands, step.strides, strict=True)
+            operands = [_with_strides(tensors[value], read(leaves)) for value, read in pairs]
+            outputs = step.program.run([*inputs, *operands], threads)
+            tensors.update(zip(step.results, outputs, strict=False))
+        return outputs
+
+    def _plan(self, load: Callable[[str], _native.Program]) -> list[_Piece | Call]:
+        graph, inputs = self._capture.graph, self._capture.inputs
+        groups = _alternate(graph.calls, self.causes)
+        pieces = [_piece_graph(graph, groups, index) for index in range(0, len(groups), 2)]
+        steps: list[_Piece | Call] = []
+        for piece, in_torch in itertools.zip_longest(pieces, groups[1::2], fillvalue=None):
+            assert piece is not None
+            operands = [value for value in piece.inputs if value not in graph.inputs]
+            strides = [inputs.reader(piece.strides[value]) for value in operands]
+            results = [] if in_torch is None else [value for value, _ in piece.outputs]
+            steps.append(_Piece(load(inputs.text(piece)), operands, strides, results))
+            steps += in_torch or []
+        return steps
+
+
+def _is_refused(call: Call, causes: Collection[Cause]) -> bool:
+    values = [*call.operands(), *filter(None, call.results)]
+    place = (str(call.operator), str(call.source))
+    return any(cause[:2] == place for cause in causes) or not all(map(_is_storable, values))
+
+
+def _is_storable(value: Value) -> bool:
+    return value.dtype in DTYPES.values()
+
+
+def _can_split(graph: Graph, causes: Collection[Cause]) -> bool:
+    edges = [*graph.inputs, *(value for value, _ in graph.outputs)]
+    # These would address PyTorch's layout of their operand, rather than a contiguous one.
+    strided = (call for call in graph.calls if "as_strided" in str(call.operator))
+    return (
+        all(cause.operator for cause in causes)
+        and all(map(_is_storable, edges))
+        and not any(_is_refused(call, causes) for call in strided)
+    )
+
+
+def _alternate(calls: Sequence[Call], causes: Collection[Cause]) -> list[list[Call]]:
+    """Runs of calls: compiled at even positions, in PyTorch at odd ones. The last is compiled."""
+    groups: list[list[Call]] = [[]]
+    for call in calls:
+        if _is_refused(call, causes) != (len(groups) % 2 == 0):
+            groups.append([])
+        groups[-1].append(call)
+    return groups if len(groups) % 2 else [*groups, []]
+
+
+def _piece_graph(graph: Graph, groups: list[list[Call]], index: int) -> Graph:
+    calls = groups[index]
+    made = [value for call in calls for value in call.results if value is not None]
+    final = [*graph.updates.values(), *(value for value, _ in graph.outputs)]
+    read = [value for call in calls for value in call.operands()]
+    if index == len(groups) - 1:
+        read += final
+        updates, outputs = graph.updates, graph.outputs
+    else:
+        later = {value for group in groups[index + 1 :] for c in group for value in c.operands()}
+        later.update(final)
+        updates, outputs = {}, [(value, value.dense_strides()) for value in made if value in later]
+    known = {*made, *graph.inputs, *graph.weights}
+    operands = [value for value in dict.fromkeys(read) if value not in known]
+    return Graph(
+        inputs={**graph.inputs, **dict.fromkeys(operands, "an intermediate result")},
+        weights={value: graph.weights[value] for value in read if value in graph.weights},
+        calls=calls,
+        updates=updates,
+        outputs=outputs,
+        strides={value: value.dense_strides() for value in operands},
+    )
+
+
+def _run_in_torch(call: Call, tensors: dict[Value, Any], numbers: dict[int, Any]) -> None:
+    def look_up(item: Any) -> Any:
+        return tensors[item] if isinstance(item, Value) else numbers[id(item)]
+
+    args, kwargs = substitute((Value, *_compat.SYMBOLIC), look_up, call.args, call.kwargs)
+    operator = aten.reshape.default if call.operator is aten.view.default else call.operator
+    with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        results = find(torch.Tensor, [operator(*args, **kwargs)])
+        # A view of an input would look like overlap to the piece that writes that input.
+        results = [result.clone() for result in results] if operator.is_view else results
+    tensors.update(zip(filter(None, call.results), results, strict=False))
+
+
+def _with_strides(tensor: torch.Tensor, strides: list[int]) -> torch.Tensor:
+    if list(tensor.stride()) == strides:
+        return tensor
+    return torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device="cpu").copy_(
+        tensor
+    )

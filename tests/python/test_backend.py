@@ -1,0 +1,168 @@
+"""The torch.compile backend: live and frozen weights, Dynamo's dynamic shapes, and gradients."""
+
+import copy
+
+import pytest
+import torch
+from support import assert_matches, via_backend
+from torch import nn
+
+import ferrule
+
+
+def network():
+    model = nn.Sequential(nn.Linear(5, 7), nn.BatchNorm1d(7), nn.Tanh(), nn.Linear(7, 3))
+    model[1].running_mean.normal_()
+    return model.eval()
+
+
+@torch.no_grad()
+def test_parameters_are_live(captures):
+    model, x = network(), torch.randn(4, 5)
+    fast = via_backend(model)
+    assert_matches(fast(x), model(x))
+    model[0].weight.data.mul_(2)
+    model[3].bias = nn.Parameter(torch.randn(3))
+    assert_matches(fast(x), model(x))
+    assert "\nweight " not in captures[0]
+
+
+@torch.no_grad()
+def test_freeze_keeps_each_modules_own_weights(captures):
+    first, second, x = network(), network(), torch.randn(4, 5)
+    fast = via_backend(lambda model, x: model(x), freeze=True)
+    expected = [first(x), second(x)]
+    assert_matches([fast(first, x), fast(second, x)], expected)
+    first[0].weight.mul_(2)
+    assert_matches([fast(first, x), fast(second, x)], expected)
+    assert captures[0].count("\ninput ") == 1
+
+
+@torch.no_grad()
+def test_freeze_leaves_state_live():
+    model, x = network().train(), torch.randn(4, 5)
+    reference = copy.deepcopy(model)
+    fast = via_backend(model, freeze=True)
+    for _ in range(2):
+        assert_matches(fast(x), reference(x))
+    assert_matches(model.state_dict(), reference.state_dict())
+
+
+@torch.no_grad()
+def test_freeze_sees_a_buffer_that_other_code_writes():
+    model, x = network(), torch.randn(4, 5)
+    fast = via_backend(model, freeze=True)
+    fast(x)
+    model[1].running_mean.add_(1)
+    assert_matches(fast(x), model(x))
+
+
+@torch.no_grad()
+def test_dynamic_shapes_and_symbolic_numbers(captures):
+    def function(x, count, scale):
+        return x.flatten().repeat(count) * scale / x.shape[0], x.shape[1] + count
+
+    fast = via_backend(function, dynamic=True)
+    for rows, columns, count, scale in [(3, 4, 2, 0.5), (5, 2, 7, 1.25), (9, 9, 3, -3.0)]:
+        x = torch.randn(rows, columns)
+        assert_matches(fast(x, count, scale), function(x, count, scale))
+    assert len(captures) == 1
+
+
+@torch.no_grad()
+def test_numbers_that_change_between_calls():
+    def function(x, shift, eps):
+        return nn.functional.layer_norm(x, [4], eps=eps) + shift
+
+    fast = via_backend(function)
+    x = torch.randn(2, 4)
+    for shift, eps in [(2, 0.5), (5, 0.25), (-3, 2.0), (1, 0.25), (0, 0.1)]:
+        assert_matches(fast(x, shift, eps), function(x, shift, eps))
+
+
+@torch.no_grad()
+def test_graph_breaks(captures):
+    def function(x):
+        y = x.sin()
+        return y * 2 if y.sum() > 0 else y - 1
+
+    fast = via_backend(function)
+    for x in (torch.ones(3), -torch.ones(3)):
+        assert_matches(fast(x), function(x))
+    assert len(captures) == 3
+
+
+def gradients(function, tensors, *args):
+    results = function(*args)
+    results = results if isinstance(results, tuple) else (results,)
+    loss = sum((result * result).sum() for result in results if result.requires_grad)
+    flags = [result.requires_grad for result in results]
+    return results, flags, torch.autograd.grad(loss, tensors, allow_unused=True)
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_forward_is_compiled_and_backward_is_right_without_no_grad(freeze, captures):
+    model, x = network(), torch.randn(4, 5, requires_grad=True)
+    tensors = [x, *model.parameters()]
+    actual = gradients(via_backend(model, freeze=freeze), tensors, x)
+    assert_matches(actual, gradients(model, tensors, x))
+    assert len(captures) == 1
+
+
+def test_backward_does_not_repeat_writes_to_buffers():
+    model, x = network().train(), torch.randn(4, 5)
+    reference = copy.deepcopy(model)
+    actual = gradients(via_backend(model), [model[0].weight], x)
+    assert_matches(actual, gradients(reference, [reference[0].weight], x))
+    assert_matches(model.state_dict(), reference.state_dict())
+
+
+def test_gradients_of_views_detached_results_and_related_arguments():
+    def function(a, b):
+        with torch.no_grad():
+            constant = a * 3
+        product = a * b * constant
+        return product, product[1:], a[:2], constant, product.argmax(), product.detach()
+
+    a = torch.randn(4, requires_grad=True)
+    fast = via_backend(function)
+    assert_matches(gradients(fast, [a], a, a.exp()), gradients(function, [a], a, a.exp()))
+
+
+def test_second_derivative():
+    x = torch.randn(4, requires_grad=True)
+    (first,) = torch.autograd.grad(via_backend(lambda x: x.sin())(x).sum(), x, create_graph=True)
+    assert_matches(torch.autograd.grad(first.sum(), x)[0], -x.sin())
+
+
+def test_a_write_that_needs_gradients_is_refused_or_run_in_pytorch():
+    def function(cache, x):
+        cache[0] = x * 2
+        return x + 1
+
+    x = torch.randn(3, requires_grad=True)
+    with pytest.raises(ferrule.UnsupportedError, match="writes to 'cache', which needs gradients"):
+        via_backend(function)(torch.zeros(2, 3), x)
+    cache = torch.zeros(2, 3)
+    with pytest.warns(UserWarning, match="needs gradients"):
+        via_backend(function, fallback=True)(cache, x)
+    assert torch.autograd.grad(cache.sum(), x)[0].tolist() == [2, 2, 2]
+
+
+def test_a_change_of_grad_mode_outlives_the_graph():
+    def function(x):
+        torch.set_grad_enabled(False)
+        return x + 1
+
+    with torch.enable_grad():
+        via_backend(function)(torch.ones(2))
+        assert not torch.is_grad_enabled()
+
+
+def test_inference_mode_and_autocast():
+    model, x = nn.Linear(5, 3), torch.randn(4, 5)
+    fast = via_backend(model)
+    with torch.inference_mode():
+        assert_matches(fast(x + 1), model(x + 1))
+        with torch.autocast("cpu"):
+            assert fast(x).dtype == torch.bfloat16

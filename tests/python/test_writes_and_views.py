@@ -1,0 +1,224 @@
+"""Writes, aliasing, strides and state behave as in eager."""
+
+import pytest
+import torch
+from support import ENTRY_POINTS, assert_matches, assert_same_aliasing
+from torch import nn
+
+import ferrule
+
+
+def write_through_views(x):
+    x.t()[1:3].mul_(2)
+    first, second = x.chunk(2)
+    first += second
+    x.diagonal().zero_()
+    return x.sum(0)
+
+
+def write_after_contiguous(x):
+    y = x.contiguous()
+    y.add_(1)
+    return y * 2
+
+
+def change_layout_in_place(x):
+    y = x + 1
+    row = y[0]
+    y.t_().unsqueeze_(0)
+    y[0, 1] = 5
+    return y, row * 2
+
+
+def write_to_out(x):
+    fresh = torch.empty(0)
+    torch.add(x, 1, out=fresh)
+    torch.mul(fresh[0], 2, out=x[1])
+    return fresh
+
+
+def write_with_another_dtype(x):
+    y = x.clone()
+    y += x.double() / 3
+    y[0] = x[1].long()
+    return y
+
+
+def strided_views_of_a_temporary(x):
+    y = x * 2
+    return y[1:].as_strided([2, 3], [1, 2]) + 1, y.as_strided([3], [5], 1) * 2
+
+
+def write_through_as_strided(x):
+    y = x.clone(memory_format=torch.contiguous_format)
+    y[1:].as_strided([3], [5]).neg_()
+    return y
+
+
+def return_aliases(x):
+    y = x + 1
+    return x, x[1:, ::2], y, y, y.t(), y[0], x.detach()
+
+
+def return_gaps_and_repeats(x):
+    return (x + 1)[:, 1], x.sum(0).expand(2, -1), (x * 2).t(), x.new_zeros(0, 3)
+
+
+def return_written_argument(x):
+    return x.relu_(), x[2], x + 1
+
+
+LAYOUTS = {
+    "contiguous": lambda: torch.randn(4, 4),
+    "transposed": lambda: torch.randn(4, 4).t(),
+    "stepped": lambda: torch.randn(6, 9)[1:5, 1::2],
+}
+FUNCTIONS = [
+    write_through_views,
+    write_after_contiguous,
+    change_layout_in_place,
+    write_to_out,
+    write_with_another_dtype,
+    strided_views_of_a_temporary,
+    write_through_as_strided,
+    return_aliases,
+    return_gaps_and_repeats,
+    return_written_argument,
+]
+
+
+def check(fast, function, make):
+    torch.manual_seed(1)
+    args = make()
+    torch.manual_seed(1)
+    reference_args = make()
+    actual, expected = (args, fast(*args)), (reference_args, function(*reference_args))
+    assert_matches(actual, expected)
+    assert_same_aliasing(actual, expected)
+
+
+@pytest.mark.parametrize("via", ENTRY_POINTS)
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_every_layout_through_one_module(function, via):
+    fast = via(function, (torch.randn(4, 4),))
+    for make in LAYOUTS.values():
+        check(fast, function, lambda make=make: (make(),))
+
+
+def test_optimize_leaves_the_example_alone_and_a_call_bumps_its_version():
+    x = torch.ones(3)
+    fast = ferrule.optimize(lambda x: x.add_(1), (x,))
+    assert x.tolist() == [1, 1, 1]
+    loss = (x * torch.ones(3, requires_grad=True)).sum()
+    assert fast(x) is x
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_as_strided_follows_the_offset_of_each_call():
+    def function(x):
+        return x.as_strided([2], [1], 3) + x.as_strided([2], [2], x.storage_offset() + 1)
+
+    storage = torch.randn(10)
+    fast = ferrule.optimize(function, (storage[:6],))
+    for start in (0, 2):
+        assert_matches(fast(storage[start : start + 6]), function(storage[start : start + 6]))
+
+
+@pytest.mark.parametrize("via", ENTRY_POINTS)
+def test_arguments_that_overlap_only_after_the_example(via):
+    def function(a, b):
+        a.mul_(2)
+        return a + b
+
+    fast = via(function, (torch.randn(4), torch.randn(4)))
+    check(fast, function, lambda: (torch.randn(4), torch.randn(4)))
+    check(fast, function, lambda: ((base := torch.randn(9))[3:7], base[1:5]))
+    check(fast, function, lambda: ((base := torch.randn(9))[0:8:2], base[2:6]))
+    check(fast, function, lambda: (torch.randn(4),) * 2)
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = nn.Module()
+        self.inner.register_buffer("total", torch.zeros(3))
+        self.register_buffer("previous", torch.zeros(3))
+
+    def forward(self, x):
+        self.inner.total += x
+        previous, self.previous = self.previous, x * 2
+        return self.inner.total + 1, previous
+
+
+def test_buffers_are_state_of_the_module_and_not_of_the_model():
+    model, reference = Counter(), Counter()
+    previous = model.previous
+    fast = ferrule.optimize(model, (torch.ones(3),))
+    for x in (torch.randn(3), torch.randn(6)[::2], torch.randn(3)):
+        assert_matches(fast(x), reference(x))
+    assert_matches(fast.inner.total, reference.inner.total)
+    assert model.previous is previous and not model.inner.total.any()
+    fast.inner.total.zero_()
+    assert_matches(fast(x)[0], x + 1)
+
+
+def test_a_buffer_that_only_a_later_capture_writes():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("bias", torch.zeros(()))
+
+        def forward(self, x):
+            if x.shape[0] > 5:
+                self.bias += 1
+            return x + self.bias
+
+    reference = Model()
+    fast = ferrule.optimize(Model(), (torch.ones(3),), dynamic_shapes=True)
+    for size in (3, 7, 3, 1):
+        assert_matches(fast(torch.ones(size)), reference(torch.ones(size)))
+
+
+class Remembers(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.step, self.memory, self.count = step, None, 0
+
+    def forward(self, x):
+        return self.step(self, x)
+
+
+def caches_a_table(self, x):
+    if self.memory is None:
+        self.memory = torch.arange(3.0).sin()
+    return x + self.memory
+
+
+def keeps_a_result(self, x):
+    self.memory = x.exp()
+    return self.memory + 1
+
+
+def accumulates(self, x):
+    self.memory = x if self.memory is None else self.memory + x
+    return self.memory * 2
+
+
+def counts_calls(self, x):
+    self.count += 1
+    return x * self.count
+
+
+@pytest.mark.parametrize("step", [caches_a_table, keeps_a_result])
+def test_assignments_that_change_nothing_are_accepted_and_undone(step):
+    model, x = Remembers(step), torch.randn(6)
+    fast = ferrule.optimize(model, (x[:3],))
+    assert model.memory is None
+    assert_matches([fast(x[:3]), fast(x[::2])], [model(x[:3]), model(x[::2])])
+
+
+@pytest.mark.parametrize(("step", "name"), [(accumulates, "memory"), (counts_calls, "count")])
+def test_state_outside_buffers_is_refused(step, name):
+    with pytest.raises(ferrule.UnsupportedError, match=f"assigns to '{name}'"):
+        ferrule.optimize(Remembers(step), (torch.ones(3),))
