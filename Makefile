@@ -31,6 +31,7 @@ lint: build/build.ninja
 	@scripts/setup.sh lint
 	JOBS=$(JOBS) scripts/lint.sh
 
+# The compiler goes by CMake's name for it, so that ccache finds the objects of `make build`.
 wheel: setup
-	$(BIN)/python -m pip wheel --no-build-isolation --no-deps --wheel-dir $(DIST) \
+	CXX=$${CXX:-c++} $(BIN)/python -m pip wheel --no-build-isolation --no-deps --wheel-dir $(DIST) \
 	  --config-settings build-dir=build-wheel .

@@ -38,6 +38,6 @@ make wheel DIST="$scratch/dist"
 HF_HUB_OFFLINE=1 HF_HOME=$scratch/no-models install_and_run wheel "$scratch"/dist/*.whl
 
 echo "== pip install git+file://"
-# pip clones into TMPDIR. With paths relative to a like build folder, ccache knows the sources.
-TMPDIR=$scratch CCACHE_BASEDIR=$scratch \
+# pip clones into TMPDIR. With relative paths and the same compiler, ccache knows the sources.
+TMPDIR=$scratch CCACHE_BASEDIR=$scratch CXX=${CXX:-c++} \
   install_and_run git --config-settings build-dir=build-wheel "git+file://$checkout"
