@@ -4,9 +4,8 @@ import pytest
 import torch
 from support import ENTRY_POINTS, assert_matches, in_float64, via_backend
 
-import ferrule
 from benchmarks.catalogue import CATALOGUE, ImageEntry, TextEntry, Unavailable
-from ferrule import _native
+from ferrule import _native, optimize
 
 # A prime, so that no tile or vector divides it.
 LENGTH = 19
@@ -73,7 +72,7 @@ def check_dynamic_shapes(case, programs, shapes):
     if isinstance(case.entry, ImageEntry):
         dynamic_shapes = {case.entry.argument: {0: torch.export.Dim.AUTO}}
         shapes = [(batch, case.size) for batch, _ in shapes]
-    fast = ferrule.optimize(case.model, (), example, dynamic_shapes=dynamic_shapes)
+    fast = optimize(case.model, (), example, dynamic_shapes=dynamic_shapes)
     case.check(fast, example)
     case.check(fast, case.arguments(*shapes[0]))
     before = len(programs)
@@ -107,7 +106,7 @@ def test_full_model_through_the_backend(full):
 def test_full_model_through_optimize_for_one_shape(name):
     case = Case(name, tiny=False)
     arguments = case.arguments(1, case.entry.size)
-    case.check(ferrule.optimize(case.model, (), arguments), arguments)
+    case.check(optimize(case.model, (), arguments), arguments)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +116,7 @@ def test_padding_is_not_fixed_by_an_example_without_any(name):
     case = Case(name, tiny=True)
     padded = case.arguments(3)
     unpadded = padded | {"attention_mask": torch.ones_like(padded["attention_mask"])}
-    case.check(ferrule.optimize(case.model, (), unpadded), padded)
+    case.check(optimize(case.model, (), unpadded), padded)
 
 
 def test_backend_follows_changing_shapes():
