@@ -1,0 +1,192 @@
+// Seeded random shapes through each schedule, against the reference. The tiles of every instruction
+// set run here, whatever the processor: LLVM splits or widens the vectors to fit it.
+#include <ferrule/runtime.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <random>
+
+#include "compiler/compile.h"
+#include "runner.h"
+#include "sketch.h"
+#include "support/text.h"
+
+namespace ferrule::test {
+namespace {
+
+class Case : public Sketch {
+ public:
+  explicit Case(unsigned seed) : random_(seed) { dtype = seed % 4 == 3 ? DType::F64 : DType::F32; }
+
+  int64_t pick(int64_t low, int64_t high) {
+    return std::uniform_int_distribution(low, high)(random_);
+  }
+  bool coin() { return pick(0, 1) == 1; }
+  int64_t oneOf(const std::vector<int64_t>& values) {
+    return values[pick(0, std::ssize(values) - 1)];
+  }
+  Expr maybeSymbolic(int64_t value) {
+    return value > 1 && pick(0, 2) == 0 ? symbol(value) : Expr(value);
+  }
+
+  std::vector<Elements> randomInputs() {
+    std::vector<Elements> inputs;
+    for (const Graph::Input& spec : graph.inputs) {
+      for (double& value : inputs.emplace_back(product(spec.type.sizes).hint())) {
+        value = std::normal_distribution<float>()(random_);
+      }
+    }
+    return inputs;
+  }
+
+ private:
+  std::mt19937 random_;
+};
+
+class ScheduleTest : public testing::TestWithParam<Isa> {
+ protected:
+  static void check(int cases, const std::function<void(Case&)>& write) {
+    for (int number = 0; number < cases; ++number) {
+      Case example(1000 * static_cast<unsigned>(GetParam()) + number);
+      write(example);
+      SCOPED_TRACE(concat(example.graph));
+      checkCase(example);
+    }
+  }
+
+ private:
+  static void checkCase(Case& example) {
+    const std::vector<Elements> inputs = example.randomInputs();
+    const std::vector<Elements> expected = interpret(example.graph, inputs);
+    const std::vector<Graph::Input> specs = example.graph.inputs;
+    Target target = Target::of(GetParam());
+    target.isa = parseIsa(ferrule_instruction_set(0));
+    const runtime::Program program = compile(std::move(example.graph), {{target}});
+    const std::vector<Elements> actual = run(program, specs, inputs, 1);
+    EXPECT_TRUE(run(program, specs, inputs, 3) == actual) << "the bits depend on the threads";
+    ASSERT_EQ(actual.size(), expected.size());
+    for (size_t i = 0; i < actual.size(); ++i) {
+      expectClose(actual[i], expected[i], example.dtype == DType::F32 ? 1e-5 : 1e-12);
+    }
+  }
+
+  static void expectClose(const Elements& actual, const Elements& expected, double tolerance) {
+    double largest = 0;
+    for (const double value : expected) largest = std::max(largest, std::abs(value));
+    ASSERT_EQ(actual.size(), expected.size());
+    for (size_t i = 0; i < actual.size(); ++i)
+      ASSERT_NEAR(actual[i], expected[i], tolerance * largest) << "element " << i;
+  }
+};
+
+TEST_P(ScheduleTest, Matmul) {
+  check(16, [](Case& c) {
+    const bool frozen = c.coin();
+    const auto size = [&](int64_t value) { return frozen ? Expr(value) : c.maybeSymbolic(value); };
+    const Expr rows = c.maybeSymbolic(c.oneOf({1, 5, 7, 32, 61}));
+    const Expr depth = size(c.oneOf({1, 3, 64, 77, 600}));
+    const Expr columns = size(c.oneOf({1, 13, 24, 96, 301}));
+    const Value right = c.coin() ? c.input({depth, columns}, frozen)
+                                 : c.builder.permute(c.input({columns, depth}, frozen), {1, 0});
+    const Value sums = c.builder.matmul(c.input({rows, depth}), right);
+    const Value result = c.apply(ScalarOp::Add, sums, c.input({columns}));
+    c.output(c.coin() ? result : c.builder.permute(result, {1, 0}));
+  });
+}
+
+TEST_P(ScheduleTest, TallAndBatchedMatmul) {
+  check(4, [](Case& c) {
+    const Expr batch = c.maybeSymbolic(2);
+    const Expr depth = c.oneOf({9, 530});
+    const Value left = c.input({batch, c.maybeSymbolic(c.pick(580, 700)), depth});
+    const Value right = c.coin() ? c.input({batch, depth, 5})
+                                 : c.builder.broadcast(c.weight({depth, 5}), {batch, depth, 5});
+    c.output(c.builder.matmul(left, right));
+  });
+}
+
+void writeConvolution(Case& c, int64_t groups, int64_t channels, int64_t features) {
+  prim::Convolution conv;
+  Shape sizes = {c.maybeSymbolic(c.pick(1, 2))};
+  Shape resultSizes = sizes;
+  Shape weightSizes = {groups};
+  for (int64_t axes = c.pick(1, 2); axes > 0; --axes) {
+    conv.taps.push_back(c.oneOf({1, 2, 3, 3, 5}));
+    conv.stride.push_back(c.pick(1, 2));
+    conv.dilation.push_back(c.oneOf({1, 1, 2}));
+    conv.padding.push_back(c.pick(0, 2));
+    const int64_t reach = (conv.taps.back() - 1) * conv.dilation.back() + 1;
+    sizes.push_back(c.maybeSymbolic(reach + c.pick(0, axes == 1 ? 30 : 3)));
+    resultSizes.push_back(
+        floorDiv(sizes.back() + 2 * conv.padding.back() - reach, conv.stride.back()) + 1);
+    weightSizes.emplace_back(conv.taps.back());
+  }
+  sizes.emplace_back(groups * channels);
+  resultSizes.emplace_back(groups * features);
+  weightSizes.insert(weightSizes.end(), {channels, features});
+  const std::vector<Value> operands = {c.input(sizes), c.input(weightSizes, c.coin())};
+  const Value sums = c.builder.add(conv, operands, {c.dtype, resultSizes});
+  c.output(c.relu(c.apply(ScalarOp::Add, sums, c.weight({groups * features}))));
+}
+
+TEST_P(ScheduleTest, Convolution) {
+  check(16, [](Case& c) {
+    const int64_t channels = c.oneOf({1, 3, 20, 90, 530});
+    const int64_t features = channels > 20 ? 3 : c.oneOf({7, 16, 70});
+    writeConvolution(c, c.oneOf({1, 1, 2}), channels, features);
+  });
+}
+
+TEST_P(ScheduleTest, DepthwiseConvolution) {
+  check(12, [](Case& c) { writeConvolution(c, c.oneOf({2, 16, 24, 45}), 1, 1); });
+}
+
+TEST_P(ScheduleTest, Attention) {
+  check(12, [](Case& c) {
+    const Expr heads = c.maybeSymbolic(c.pick(1, 2));
+    const Expr queries = c.maybeSymbolic(c.oneOf({1, 7, 40, 300}));
+    const Expr keys = c.maybeSymbolic(c.oneOf({1, 16, 45, 270}));
+    const Expr depth = c.oneOf({3, 16, 41});
+    const Expr width = c.oneOf({1, 8, 21});
+    std::vector<Value> operands = {c.input({heads, queries, depth}), c.input({heads, keys, depth}),
+                                   c.input({heads, keys, width})};
+    if (c.coin()) {
+      const Value open = c.apply(ScalarOp::Less, c.input({queries, keys}), c.input({queries, 1}));
+      operands.push_back(c.builder.broadcast(open, {heads, queries, keys}));
+    }
+    c.output(c.builder.add(prim::Attention{0.2, c.coin()}, operands,
+                           {c.dtype, {heads, queries, width}}));
+  });
+}
+
+TEST_P(ScheduleTest, LoopsAndReductions) {
+  check(16, [](Case& c) {
+    const int64_t inner = c.oneOf({1, 3, 24, 77, 9001});
+    const Shape sizes = {c.maybeSymbolic(c.pick(1, 3)),
+                         c.maybeSymbolic(inner > 100 ? 2 : c.oneOf({2, 19, 300})),
+                         c.maybeSymbolic(inner)};
+    Value x = c.input(sizes);
+    if (c.coin()) x = c.builder.permute(x, {2, 0, 1});
+    c.output(c.softmax(x, static_cast<int>(c.pick(0, 2))));
+    c.output(c.builder.reduce(ScalarOp::Add, c.relu(x), {0, 1, 2}));
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Tiles, ScheduleTest, testing::Values(Isa::Avx2, Isa::Avx512, Isa::Neon),
+                         [](const auto& info) { return std::string(name(info.param)); });
+
+TEST(Compile, EveryInstructionSetLinksAndRepeatsItsBytes) {
+  const auto bytes = [](Isa isa, int threads) {
+    Case c(0);
+    writeConvolution(c, 1, 20, 7);
+    writeConvolution(c, 24, 1, 1);
+    const Value x = c.softmax(c.input({2, c.symbol(9), 20}), 2);
+    c.output(c.builder.add(prim::Attention{0.2, true}, {x, x, x}, x->type));
+    return serialize(compile(std::move(c.graph), {{Target::of(isa), threads}}));
+  };
+  for (const Isa isa : {Isa::Avx2, Isa::Avx512, Isa::Neon})
+    EXPECT_TRUE(bytes(isa, 1) == bytes(isa, 2)) << name(isa);
+}
+
+}  // namespace
+}  // namespace ferrule::test
