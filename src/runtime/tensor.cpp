@@ -89,12 +89,6 @@ void checkType(const DLTensor& tensor, ElementType type, size_t rank, const Subj
     refuse(subject, "expected rank ", rank, ", got rank ", tensor.ndim, " with sizes ",
            sizesOf(tensor));
   }
-  const uintptr_t alignment = type.bits / 8;
-  const uintptr_t excess = reinterpret_cast<uintptr_t>(dataOf(tensor)) & (alignment - 1);
-  if (excess != 0 && !isEmpty(tensor)) {
-    refuse(subject, "expected data aligned to ", alignment, " bytes, got an address that is ",
-           excess, " past that; pass a copy");
-  }
 }
 
 }  // namespace ferrule::runtime

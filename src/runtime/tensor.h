@@ -48,7 +48,8 @@ bool hasStrides(const DLTensor& tensor, const auto& expected) {
 /// Throws Failure unless the tensor is well formed and in main memory. All else here assumes so.
 void checkReadable(const DLTensor& tensor, const Subject& subject);
 
-/// Throws Failure unless the tensor has this type and rank, and is aligned to its elements.
+/// Throws Failure unless the tensor has this type and rank. Any address will do: weights mapped
+/// from a safetensors file can be misaligned, and x86-64 and AArch64 read them all the same.
 void checkType(const DLTensor& tensor, ElementType type, size_t rank, const Subject& subject);
 
 }  // namespace ferrule::runtime

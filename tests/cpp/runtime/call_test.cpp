@@ -79,7 +79,6 @@ TEST_F(Sum, RefusesWhatNoCaptureWouldTake) {
   refuses([](DLTensor& t) { t.dtype.lanes = 4; }, "expected dtype float32, got float32x4");
   refuses([](DLTensor& t) { t.ndim = 1; }, "expected rank 2, got rank 1 with sizes [2]");
   refuses([](DLTensor& t) { t.data = nullptr; }, "expected a tensor with data");
-  refuses([](DLTensor& t) { t.byte_offset = 2; }, "expected data aligned to 4 bytes");
   refuses([](DLTensor& t) { t.shape[0] = -2; }, "expected sizes of at least 0, got [-2, 4]");
   EXPECT_THAT(host.run(instance, {z.view()}),
               failsWith(FERRULE_INVALID_ARGUMENT, "expected 2 tensors, got 1"));
