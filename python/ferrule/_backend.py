@@ -140,7 +140,8 @@ class _Graph:
             given = {**fixed, **dict(zip(live, leaves, strict=True))}
             return self._module.forward(*(given[index] for index in sorted(given)))
 
-        contract = Contract(*([part[i] for i in live] for part in (self._names, args, self._dims)))
+        names, dims = [self._names[i] for i in live], [self._dims[i] for i in live]
+        contract = Contract(names, [args[i] for i in live], dims)
         return Specializer(Model(function, weights), contract, self._fallback)
 
 

@@ -12,7 +12,7 @@ import re
 import traceback
 import types
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import sympy
 import torch
@@ -141,7 +141,7 @@ def expression(value: Any) -> Any:
 
 def hint(value: Size) -> int:
     """The value in the example, read without adding a guard."""
-    return int(value.node.hint) if isinstance(value, torch.SymInt) else value
+    return cast(int, value.node.hint) if isinstance(value, torch.SymInt) else value
 
 
 def python_type(number: Any) -> type:
@@ -182,7 +182,7 @@ class Fakes:
     def tensor(
         self, dtype: torch.dtype, sizes: Sequence[Size], strides: Sequence[Size], offset: int = 0
     ) -> torch.Tensor:
-        with torch._C.DisableTorchFunction():
+        with without_torch_function():
             meta = torch.empty_strided(sizes, strides, dtype=dtype, device="meta")
             if offset:
                 span = offset + meta.untyped_storage().size() // dtype.itemsize
@@ -228,7 +228,7 @@ class Fakes:
         place = getattr(self._shapes, "replacements_slocs", {}).get(symbol)
         frame = getattr(place, "framework_loc", None)
         known = isinstance(frame, traceback.FrameSummary)
-        return (frame.filename, frame.lineno) if known else ("", 0)  # type: ignore[union-attr,return-value]
+        return (frame.filename, frame.lineno) if known else ("", 0)  # type: ignore[union-attr]
 
     def bounds(self, symbol: sympy.Symbol) -> tuple[int, int | None]:
         known = self._shapes.var_to_range[symbol]
@@ -272,6 +272,14 @@ def tracing() -> Iterator[None]:
         replaced(logging.getLogger(fake_tensor.__name__), "disabled", True),
     ):
         yield
+
+
+def without_torch_function() -> contextlib.AbstractContextManager[Any]:
+    return torch._C.DisableTorchFunction()
+
+
+def without_onednn() -> contextlib.AbstractContextManager[None]:
+    return replaced(torch.backends.mkldnn, "enabled", False)
 
 
 def outside_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -349,7 +357,7 @@ def node_at(frame: types.FrameType, line: int) -> torch.fx.Node | None:
     index = lines.get(line - frame.f_code.co_firstlineno)
     if "_ferrule_nodes" not in vars(module):
         vars(module)["_ferrule_nodes"] = tuple(module.graph.nodes)
-    return None if index is None else module._ferrule_nodes[index]  # type: ignore[no-any-return]
+    return None if index is None else module._ferrule_nodes[index]
 
 
 def example_value(node: torch.fx.Node) -> Any:

@@ -18,7 +18,7 @@ def parse(spec: Any, signature: Signature, leaves: Sequence[Any]) -> list[Dims]:
     if spec is None or isinstance(spec, bool):
         every = [_every_axis(*pair) for pair in zip(signature.paths, leaves, strict=True)]
         return [dims if spec else (None,) * len(dims) for dims in every]
-    if isinstance(spec, getattr(torch.export, "ShapesCollection", ())):
+    if type(spec).__name__ == "ShapesCollection":
         specs = [spec[leaf] if isinstance(leaf, torch.Tensor) else None for leaf in leaves]
     else:
         by_name = signature.by_name(spec, "dynamic_shapes")
@@ -178,7 +178,7 @@ def with_sizes(examples: Sequence[Any], sizes: Sequence[tuple[int, ...]]) -> lis
             return wanted[0]
         order = list(range(leaf.dim()))
         if not leaf.is_contiguous():
-            order.sort(key=lambda axis: -leaf.stride(axis))
+            order.sort(key=leaf.stride().__getitem__, reverse=True)
         strides = dense_strides(wanted, order)
         return torch.empty_strided(wanted, strides, dtype=leaf.dtype, device="cpu")
 

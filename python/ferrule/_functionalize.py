@@ -17,18 +17,27 @@ aten = torch.ops.aten
 
 # Functionalization undoes these views by adding, which is not exact.
 _REPEATING_VIEWS = (aten.expand.default, aten.unfold.default)
+_ROUNDS = 3
 
 
 def functionalize(recorder: Recorder, wanted: Sequence[Value]) -> list[Value]:
     """Rewrites the recorder's calls, and returns the final contents of each wanted value."""
     final = list(wanted)
-    # The pure form of a write may be decomposed into further writes, to temporaries.
-    while recorder.written:
+    # The pure form of a write may be decomposed into further writes, to temporaries. That
+    # can go round in a circle, so the last round keeps such operators whole.
+    for rounds_left in reversed(range(_ROUNDS)):
+        if not recorder.written:
+            break
+        recorder.decompositions_may_write = rounds_left > 0
         replay = _Replay(recorder)
         calls, recorder.calls = recorder.calls, []
         for call in calls:
             replay.run(call)
         final = [replay.read(value) for value in final]
+    for call in recorder.calls:
+        if call.written():
+            recorder.source = call.source
+            recorder.refuse(call.operator, "its write cannot be made functional")
     return final
 
 

@@ -34,6 +34,8 @@ class PythonCalls(torch.overrides.TorchFunctionMode):
             recorder.refuse(f"Tensor.{function.__name__}", "it reads a tensor's memory")
         elif function == _SET_DATA:
             recorder.refuse("Tensor.data", "assigning to it is not supported; use copy_")
+        elif function is _Tensor.__deepcopy__:
+            return args[0].clone()
         elif function is _Tensor.tolist:
             return _nested_items(args[0])
         elif function is _Tensor.storage_offset:
@@ -56,7 +58,7 @@ def symbolic_math() -> Iterator[None]:
 
     def sqrt(number: Any) -> Any:
         symbolic = isinstance(number, torch.SymInt | torch.SymFloat)
-        return torch.sym_sqrt(number) if symbolic else plain(number)  # type: ignore[attr-defined]
+        return torch.sym_sqrt(number) if symbolic else plain(number)
 
     with _compat.replaced(math, "sqrt", sqrt):
         yield

@@ -52,6 +52,7 @@ class Recorder(_compat.TorchDispatchMode):
         self.scalars: dict[Any, torch.Tensor] = {}  # the tensor that each float symbol came from
         self.refusals: list[Cause] = []  # kept as well as raised, since a model may catch errors
         self.source: _source.Source | None = None  # if None, the line that is running
+        self.decompositions_may_write = True
         self._native = native
         self._tick = tick
         self._active: list[Any] = []
@@ -109,7 +110,8 @@ class Recorder(_compat.TorchDispatchMode):
         self._tick()
         self.source = _source.current()
         try:
-            return self._dispatch(operator, args, kwargs or {})
+            with _compat.without_torch_function():
+                return self._dispatch(operator, args, kwargs or {})
         finally:
             self.source = None
 
@@ -134,13 +136,27 @@ class Recorder(_compat.TorchDispatchMode):
             return tensor
         if id(tensor) not in self._lifted:
             if isinstance(tensor, _compat.FakeTensor):
-                self.refuse("", "the model uses a tensor that is left over from another trace")
+                return self._adopt_alias(tensor)
             try:
                 value = self.origins.lift(tensor, literal=False)
             except UnsupportedError as error:
                 self.refuse("", error._causes[0].reason)
             self._lifted[id(tensor)] = (tensor, self.stand_in(value))
         return self._lifted[id(tensor)][1]
+
+    def _adopt_alias(self, fake: torch.Tensor) -> torch.Tensor:
+        """`as_subclass` makes an alias while dispatch modes are off."""
+
+        def identity(tensor: torch.Tensor) -> object:
+            numbers = (*tensor.shape, *tensor.stride(), tensor.storage_offset())
+            layout = list(map(_compat.expression, numbers))
+            return _compat.storage_identity(tensor), tensor.dtype, layout
+
+        wanted = identity(fake)
+        for known, value in reversed(self._values.values()):
+            if identity(known) == wanted:
+                return self.bind(fake, value)
+        self.refuse("", "the model uses a tensor that is left over from another trace")
 
     def _literal(self, tensor: torch.Tensor) -> torch.Tensor:
         """`torch.tensor(...)` inside the model. Each call makes it anew, so it may be written."""
@@ -240,7 +256,9 @@ class Recorder(_compat.TorchDispatchMode):
         return self.record(operator, args, kwargs)
 
     def _compiles(self, call: Call) -> bool:
-        return self.is_native(call.operator) or _compat.is_mutating(call.operator)
+        if _compat.is_mutating(call.operator):
+            return self.decompositions_may_write and not _is_random(call.operator)
+        return self.is_native(call.operator)
 
     def _adopt(
         self, operator: Operator, args: list[Any], expected: list[Any], results: list[Any]
@@ -263,6 +281,10 @@ class Recorder(_compat.TorchDispatchMode):
             )
             adopted.append(self.bind(want, value))
         return adopted
+
+
+def _is_random(operator: Operator) -> bool:
+    return torch.Tag.nondeterministic_seeded in operator.tags
 
 
 def _parts(result: Any) -> list[Any]:

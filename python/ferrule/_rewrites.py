@@ -44,17 +44,16 @@ def _rule(operator: Operator) -> Rewrite | None:
     return None
 
 
-def _sibling(operator: Operator, suffix: str) -> Any:
-    """The same overload of the operator whose name lacks the suffix, or None."""
-    _, name, overload = str(operator).split(".")
-    return getattr(getattr(aten, name.removesuffix(suffix), None), overload, None)
-
-
 def _batch_norm(*args: Any) -> Any:
     return _compat.run_composite(aten.native_batch_norm.default, True, *args)
 
 
-# The schemas of these hide a view or a write.
+def _lstm(*args: Any) -> Any:
+    with _compat.without_onednn():
+        return _compat.run_composite(aten.lstm.input, True, *args)
+
+
+# The schemas of these hide a view or a write, or their usual route ends in an opaque kernel.
 _EQUIVALENTS: dict[Operator, Callable[..., Any]] = {
     aten._unsafe_view.default: aten.view.default,
     aten._reshape_alias.default: lambda x, sizes, strides: aten.view.default(x, sizes),
@@ -64,6 +63,7 @@ _EQUIVALENTS: dict[Operator, Callable[..., Any]] = {
     aten.detach.default: aten.alias.default,
     aten.detach_.default: lambda x: x,
     aten.native_batch_norm.default: _batch_norm,
+    aten.lstm.input: _lstm,
 }
 
 
@@ -72,11 +72,12 @@ def _equivalent(recorder: "Recorder", operator: Operator, args: list[Any], kwarg
 
 
 def _view_copy(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
-    view = (
-        aten.reshape.default if operator is aten.view_copy.default else _sibling(operator, "_copy")
-    )
+    _, name, overload = str(operator).split(".")
+    view = getattr(getattr(aten, name.removesuffix("_copy"), None), overload, None)
     if view is None or (recorder.is_native(operator) and view is not aten.as_strided.default):
         return NotImplemented
+    if view is aten.view.default:
+        view = aten.reshape.default
 
     def copy(tensor: torch.Tensor) -> Any:
         return aten.clone.default(tensor, memory_format=torch.contiguous_format)
@@ -90,14 +91,15 @@ def _view_copy(recorder: "Recorder", operator: Operator, args: list[Any], kwargs
 
 def _change_layout(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
     """`x.t_()` and its kin make `x` stand for a view of what it was."""
-    tensor = args[0]
+    tensor, name = args[0], operator.overloadpacket.__name__
     if operator is aten.resize_.default and list(tensor.shape) == list(args[1]) and not kwargs:
         return tensor
     if not recorder.is_temporary(tensor):
         recorder.refuse(operator, "it changes the shape of an argument or a weight in place")
     if operator is aten.resize_.default and tensor.numel() == 0:
         value = recorder.value(recorder.expand(None, tensor.new_empty, [args[1]], {}))
-    elif (view := _sibling(operator, "_")) is not None and view.is_view:
+    elif name in ("t_", "transpose_", "squeeze_", "unsqueeze_", "as_strided_"):
+        view = getattr(aten, name.removesuffix("_"))
         value = recorder.value(recorder.expand(None, view, args, kwargs))
     else:
         recorder.refuse(operator, "it changes which memory a tensor uses")
@@ -201,8 +203,8 @@ def _convolution(recorder: "Recorder", operator: Operator, args: list[Any], kwar
     strides, paddings, dilations = settings
 
     def at_hints(tensor: torch.Tensor) -> torch.Tensor:
-        layout = [list(map(_compat.hint, part)) for part in (tensor.shape, tensor.stride())]
-        return recorder.fakes.tensor(tensor.dtype, *layout)
+        shape, steps = (list(map(_compat.hint, part)) for part in (tensor.shape, tensor.stride()))
+        return recorder.fakes.tensor(tensor.dtype, shape, steps)
 
     hinted = substitute(torch.SymInt, _compat.hint, *substitute(torch.Tensor, at_hints, args, {}))
     example = recorder.infer(operator, *hinted)

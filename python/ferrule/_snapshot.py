@@ -60,19 +60,31 @@ class Snapshot:
         if isinstance(value, types.FunctionType):
             return self._function(value, outermost) if outermost or value.__closure__ else value
         if _is_record(value):
-            return self._object(value, type(value).__new__(type(value)), name)
+            return self._record(value, name)
         return value
 
     def _container(self, value: Any, name: str) -> Any:
         duplicate = self._remember(value, value.copy())
+        if value:
+            duplicate.clear()
+        if isinstance(value, set):
+            duplicate.update(self._visit(item, name) for item in value)
+            return duplicate
         if isinstance(value, dict):
             for key, item in value.items():
-                duplicate[key] = self._visit(item, _join(name, key))
-        elif isinstance(value, list):
-            duplicate[:] = [self._visit(item, f"{name}[{i}]") for i, item in enumerate(value)]
-        if isinstance(value, dict | list):
-            self.state.append((name, duplicate))
+                duplicate[self._visit(key, name)] = self._visit(item, _join(name, key))
+        else:
+            duplicate.extend(self._visit(item, f"{name}[{i}]") for i, item in enumerate(value))
+        self.state.append((name, duplicate))
         return duplicate
+
+    def _record(self, value: Any, name: str) -> Any:
+        """An object that is compared by identity may be a marker, which a copy would not equal."""
+        kind: Any = type(value)
+        if kind.__eq__ is object.__eq__ and not _holds_tensors(value, set()):
+            self.state.append((name, vars(value)))
+            return value
+        return self._object(value, kind.__new__(kind), name)
 
     def _module(self, module: torch.nn.Module, name: str) -> Any:
         if isinstance(module, torch.jit.ScriptModule):
@@ -122,8 +134,21 @@ def _is_record(value: object) -> bool:
     return kind is types.SimpleNamespace or (has_only_attributes(value) and not machinery)
 
 
+def _holds_tensors(value: Any, seen: set[int]) -> bool:
+    if isinstance(value, torch.Tensor | torch.nn.Module):
+        return True
+    if id(value) in seen:
+        return False
+    seen.add(id(value))
+    if _is_record(value):
+        value = vars(value)
+    parts = value.values() if isinstance(value, dict) else value
+    return isinstance(value, dict | list | tuple) and any(_holds_tensors(x, seen) for x in parts)
+
+
 def _join(name: str, key: object) -> str:
-    return f"{name}.{key}" if name else str(key)
+    label = str(key) if isinstance(key, str | int) else type(key).__name__
+    return f"{name}.{label}" if name else label
 
 
 def _names(code: types.CodeType) -> Iterator[str]:

@@ -91,7 +91,7 @@ def _constructor(tree: Tree) -> Callable[[list[Any]], Any]:
         return getattr(kind, "_make", kind)  # type: ignore[no-any-return]
     if kind is dict:
         return lambda children: dict(zip(keys, children, strict=True))
-    if issubclass(kind, dict) and dataclasses.is_dataclass(kind):
+    if issubclass(tree.kind, dict) and dataclasses.is_dataclass(tree.kind):
         return lambda children: kind(**dict(zip(keys, children, strict=True)))
     if (functions := _compat.container_functions(kind)) is not None:
         return lambda children: functions[1](children, keys)

@@ -28,6 +28,16 @@ def test_parameters_are_live(captures):
 
 
 @torch.no_grad()
+def test_weights_at_odd_addresses_as_in_some_safetensors_files():
+    model, x = nn.Linear(37, 41), torch.randn(19, 37)
+    for parameter in model.parameters():
+        odd = torch.frombuffer(bytearray(parameter.nbytes + 1), dtype=torch.float32, offset=1)
+        parameter.data = odd.view_as(parameter).copy_(parameter)
+    assert model.weight.data_ptr() % 2 == 1
+    assert_matches(via_backend(model)(x), model(x))
+
+
+@torch.no_grad()
 def test_freeze_keeps_each_modules_own_weights(captures):
     first, second, x = network(), network(), torch.randn(4, 5)
     fast = via_backend(lambda model, x: model(x), freeze=True)

@@ -63,6 +63,8 @@ def swallows_the_error(x):
         (lambda x: x.as_strided([4], [1]), "outside|out of bounds"),
         (lambda x: (y for y in x), "returns a generator"),
         (lambda x: torch.fft.fft(x).abs(), "fft"),
+        (lambda x: x + torch.randn(3), "aten.randn"),
+        (lambda x: x.uniform_(), "aten.uniform"),
     ],
 )
 def test_refused_at_compile_time(function, message):
@@ -175,7 +177,19 @@ def test_fallback_compiles_around_an_operator():
         actual = fast(x, total)
     assert_matches((actual, total), (expected, expected_total))
     in_torch = {event.name for event in profile.events()}
-    assert "ferrule_tests::foreign" in in_torch and "aten::sin" not in in_torch
+    assert "aten::flip" in in_torch and "aten::sin" not in in_torch
+
+
+@pytest.mark.filterwarnings("ignore:ferrule")
+def test_fallback_draws_the_random_numbers_that_eager_does():
+    def function(x):
+        return torch.dropout(x.clone().normal_() + torch.rand(2, 3), 0.5, True)
+
+    fast = ferrule.optimize(function, (X,), fallback=True)
+    torch.manual_seed(1)
+    actual = fast(X)
+    torch.manual_seed(1)
+    assert_matches(actual, function(X))
 
 
 def test_fallback_runs_data_dependent_code():

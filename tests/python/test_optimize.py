@@ -41,7 +41,7 @@ def test_function_with_closed_over_tensors_and_literals():
 
     def function(x):
         offset = torch.tensor([1.0, 2.0, 3.0])
-        offset += x[0, :3]
+        offset += x[0, :3] * torch.Tensor([4, 5, 6]) + torch.FloatTensor(3).fill_(7)
         return model(x) @ weight + offset * torch.tensor(2.0).item()
 
     x = torch.randn(4, 5)
@@ -146,6 +146,32 @@ def test_later_changes_to_the_model_do_not_show_even_in_later_captures(wrap, cap
     model.train().double()
     assert_matches([fast(x), fast(x.t())], expected)
     assert len(captures) == 2
+
+
+class Marker:
+    pass
+
+
+DOUBLE = Marker()
+
+
+def test_the_snapshot_keeps_comparisons_by_identity():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.mode, self.activation = DOUBLE, nn.ReLU()
+            self.shifts = {self.activation: 3}
+
+        def forward(self, x):
+            return x * (2 if self.mode is DOUBLE else 1) + self.shifts.get(self.activation, 0)
+
+    assert ferrule.optimize(Model(), (torch.ones(1),))(torch.ones(1)).tolist() == [5]
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_recurrent_layers(kind):
+    model, x = kind(4, 5, batch_first=True).eval(), torch.randn(2, 3, 4)
+    assert_matches(ferrule.optimize(model, (x,))(x), model(x))
 
 
 def test_tied_weights_stay_one(captures):
