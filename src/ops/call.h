@@ -24,6 +24,12 @@ template <typename... Parts>
 /// The value of a size that the lowering needs at compile time; refuses if it varies.
 int64_t fixed(const Expr& size, std::string_view what);
 
+/// A Bool of rank 0 that must be true, whether or not anything is computed from it.
+struct Assertion {
+  Tensor condition;
+  std::string message;
+};
+
 class Call {
  public:
   using Name = std::string_view;
@@ -93,6 +99,11 @@ class Call {
   /// The message for a failure at run time: the problem, the operator and the user's line.
   std::string failure(std::string_view problem) const;
 
+  void assertAtRunTime(const Tensor& condition, std::string_view problem) {
+    assertions_.push_back({condition.reshape({}), failure(problem)});
+  }
+  const std::vector<Assertion>& assertions() const { return assertions_; }
+
   /// Refuses the call if an argument was neither read nor at its default.
   void refuseUnreadArguments() const;
 
@@ -109,6 +120,7 @@ class Call {
   const ParsedGraph::Call& text_;
   std::span<const Value> values_;
   std::vector<bool> read_;
+  std::vector<Assertion> assertions_;
 };
 
 }  // namespace ferrule::ops

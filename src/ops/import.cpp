@@ -1,6 +1,7 @@
 #include "ops/import.h"
 
 #include <algorithm>
+#include <iterator>
 #include <set>
 #include <stdexcept>
 
@@ -38,9 +39,31 @@ class Importer {
     for (const auto& [tensor, strides] : parsed_.outputs) {
       graph_.outputs.push_back({values_[tensor.position], strides});
     }
+    if (!assertions_.empty()) attachAssertions();
   }
 
  private:
+  /// A check fails only where its value is used, so assertions ride on the smallest result.
+  void attachAssertions() {
+    Value* carrier = nullptr;
+    const auto consider = [&](Value& result) {
+      const Expr elements = product(result->sizes());
+      if (!provablyLessEqual(1, elements)) return;
+      if (carrier == nullptr || elements.hint() < product((*carrier)->sizes()).hint())
+        carrier = &result;
+    };
+    for (auto& output : graph_.outputs) consider(output.value);
+    for (auto& update : graph_.updates) consider(update.value);
+    if (carrier == nullptr) {
+      throw Unsupported(
+          "aten._assert_async.default\t\ta function that asserts must have a result that is never "
+          "empty");
+    }
+    for (const auto& [condition, message] : assertions_) {
+      *carrier = Tensor(builder_, *carrier).check(condition, message).value();
+    }
+  }
+
   /// The declared dtype, or any other if Ferrule lacks it and the graph is going to be refused.
   DType dtypeOf(TensorId id) const {
     return parseDType(parsed_[id].dtypeName).value_or(DType::F32);
@@ -95,6 +118,7 @@ class Importer {
 
     const std::vector<Tensor> results = row->second(call).tensors;
     call.refuseUnreadArguments();
+    std::ranges::copy(call.assertions(), std::back_inserter(assertions_));
     for (size_t result = 0; result < text.results.size(); ++result) {
       const auto& id = text.results[result];
       if (!id || !hasElements(call, result)) continue;
@@ -133,6 +157,7 @@ class Importer {
   Graph& graph_;
   GraphBuilder builder_;
   std::vector<Value> values_;
+  std::vector<Assertion> assertions_;
   std::vector<std::string> refusals_;
   std::set<std::string> reported_;
 };

@@ -185,6 +185,10 @@ Tensor isInfinite(const Tensor& x) {
   return x.with(x.builder().constant(0.0, DType::Bool, x.sizes()));
 }
 
+Tensor signBit(const Tensor& x) {
+  return less(isFloat(x.dtype()) ? map(ScalarOp::CopySign, {1, x}) : x, 0);
+}
+
 Tensor select(const Tensor& condition, const Operand& ifTrue, const Operand& ifFalse) {
   return map(ScalarOp::Select, {condition, ifTrue, ifFalse});
 }

@@ -44,6 +44,7 @@ class Tensor {
 
   Tensor view(const Shape& sizes, std::vector<Expr> index) const;
   Tensor reshape(const Shape& sizes) const;
+  Tensor flatten() const { return reshape({product(sizes())}); }
   Tensor broadcast(const Shape& sizes) const;
   Tensor permute(const std::vector<int>& order) const;
   /// Moves one axis; the others keep their order.
@@ -114,6 +115,7 @@ Tensor less(const Operand& a, const Operand& b);
 Tensor lessEqual(const Operand& a, const Operand& b);
 Tensor isNan(const Tensor& x);
 Tensor isInfinite(const Tensor& x);
+Tensor signBit(const Tensor& x);
 Tensor select(const Tensor& condition, const Operand& ifTrue, const Operand& ifFalse);
 Tensor minimum(const Operand& a, const Operand& b);
 Tensor maximum(const Operand& a, const Operand& b);

@@ -53,7 +53,7 @@ Tensor writeStrided(Call& call) {
   if (!part.isEmpty() && !isOverlapFree(part.sizes(), call.sizeList("stride"))) {
     refuse("writing to a view that may overlap itself is not supported");
   }
-  return whole.reshape({product(whole.sizes())}).insert(part, {position}).reshape(whole.sizes());
+  return whole.flatten().insert(part, {position}).reshape(whole.sizes());
 }
 
 /// The padding before each axis. Torch lists pairs from the last axis backwards.

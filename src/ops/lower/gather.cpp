@@ -65,6 +65,11 @@ Tensor index(Call& call) {
   return read(x, locateIndices(call, x));
 }
 
+Tensor takeFlat(Call& call) {
+  const Tensor x = call.tensor("self").flatten();
+  return read(x, locateSlices(x, 0, wrappedIndex(call, call.tensor("index"), x.size(0))));
+}
+
 /// Eager's binary search, unrolled, so that the two agree on NaN and on unsorted input as well.
 Tensor search(Call& call, Call::Name sequenceName) {
   call.ignore({"out_int32"});
@@ -95,6 +100,7 @@ void addGathers(OperatorTable& table) {
   table.add("_embedding_bag _embedding_bag_forward_only", embeddingBag);
   table.add("index_select", indexSelect);
   table.add("gather", gather);
+  table.add("take", takeFlat);
   table.add("index.Tensor _unsafe_index.Tensor", index);
   table.add("searchsorted.Tensor searchsorted.Scalar",
             [](Call& call) { return search(call, "sorted_sequence"); });

@@ -29,8 +29,13 @@ Lowering predicate(Tensor (*test)(const Tensor&)) {
   return [test](Call& call) { return test(call.tensor("self").widen()); };
 }
 
-Tensor signBit(const Tensor& x) {
-  return less(isFloat(x.dtype()) ? map(ScalarOp::CopySign, {1, x}) : x, 0);
+Tensor isIn(Call& call) {
+  call.ignore({"assume_unique"});  // it only permits a faster method
+  const DType common = call.promotedType("elements", "test_elements");
+  const Tensor x = call.operand("elements", common);
+  const Tensor found = equal(x.unsqueeze(x.rank()), call.operand("test_elements", common).flatten())
+                           .reduce(ScalarOp::Max, {x.rank()});
+  return call.flag("invert") ? ~found : found;
 }
 
 Lowering choice(Call::Name condition, Call::Name ifTrue, Call::Name ifFalse) {
@@ -49,6 +54,12 @@ Lowering triangle(bool upper) {
     const Tensor diagonal = call.tensor("diagonal", DType::I64);
     return select(upper ? lessEqual(diagonal, offset) : lessEqual(offset, diagonal), x, 0);
   };
+}
+
+Results assertion(Call& call) {
+  const std::string detail = call.has("assert_msg") ? ": " + call.text("assert_msg") : "";
+  call.assertAtRunTime(call.tensor("self", DType::Bool), "assertion failed" + detail);
+  return std::vector<Tensor>();
 }
 
 }  // namespace
@@ -86,9 +97,12 @@ void addLogic(OperatorTable& table) {
             predicate([](const Tensor& x) { return ~(isNan(x) | isInfinite(x)); }));
   table.add("signbit prims.signbit", predicate(signBit));
 
+  table.add("isin.Tensor_Tensor", isIn);
+
   table.add("where.self", choice("condition", "self", "other"));
   table.add("prims.where", choice("pred", "a", "b"));
   table.add("masked_fill.Scalar masked_fill.Tensor", choice("mask", "value", "self"));
+  table.add("_assert_async _assert_async.msg", assertion);
   table.add("tril", triangle(/*upper=*/false));
   table.add("triu", triangle(/*upper=*/true));
 }

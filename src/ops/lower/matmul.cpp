@@ -37,17 +37,24 @@ Tensor multiply(Call& call, const Tensor& a, const Tensor& b) {
       .reshape(call.sizes());
 }
 
+/// The sum of a batch of products is one product over the batch and the inner axis together.
+Tensor multiplyAndSum(Call& call, const Tensor& a, const Tensor& b) {
+  const Expr inner = b.size(0) * b.size(1);
+  return multiply(call, a.moveAxis(0, 1).reshape({a.size(1), inner}),
+                  b.reshape({inner, b.size(2)}));
+}
+
 Lowering plainProduct(Call::Name right) {
   return [right](Call& call) { return multiply(call, call.operand("self"), call.operand(right)); };
 }
 
 /// `beta * self + alpha * (left @ right)`. A factor of 0 hides its term's NaNs.
-Lowering addedProduct(Call::Name left, Call::Name right) {
+Lowering addedProduct(Call::Name left, Call::Name right, decltype(&multiply) productOf = multiply) {
   return [=](Call& call) {
     const auto scaled = [&](const Tensor& term, Call::Name factor) {
       return call.asNumber(factor) == 1.0 ? term : term * call.coefficient(factor);
     };
-    Tensor result = scaled(multiply(call, call.operand(left), call.operand(right)), "alpha");
+    Tensor result = scaled(productOf(call, call.operand(left), call.operand(right)), "alpha");
     if (call.asNumber("alpha") == 0.0) result = result.full(0.0, result.sizes());
     const Tensor addend = call.operand("self");
     return call.asNumber("beta") == 0.0 ? result : result + scaled(addend, "beta");
@@ -71,6 +78,7 @@ void addMatmuls(OperatorTable& table) {
   table.add("addmm", addedProduct("mat1", "mat2"));
   table.add("addmv", addedProduct("mat", "vec"));
   table.add("baddbmm", addedProduct("batch1", "batch2"));
+  table.add("addbmm", addedProduct("batch1", "batch2", multiplyAndSum));
   table.add("linear", linear);
 }
 

@@ -21,6 +21,11 @@ Expr moderate(const Expr& value) {
   return number ? std::clamp(*number, -kLimit, kLimit) : value;
 }
 
+/// An empty run may start anywhere.
+void requireWithin(Call& call, const Expr& start, const Expr& extent, const Expr& size) {
+  call.requireLessEqual(extent, max(size - start, 0), kOutOfRange);
+}
+
 }  // namespace
 
 std::vector<Expr> locateSlice(Call& call, const Tensor& whole, const Shape& sizes) {
@@ -31,9 +36,7 @@ std::vector<Expr> locateSlice(Call& call, const Tensor& whole, const Shape& size
       call.has("start") ? max(fromEitherEnd(moderate(call.size("start")), whole.size(axis)), 0) : 0;
   const Expr step = moderate(call.size("step"));
   call.requireLessEqual(1, step, "step below 1");
-  if (const auto length = sizes[axis].constant(); length > 0) {
-    call.requireLessEqual(start + (*length - 1) * step + 1, whole.size(axis), kOutOfRange);
-  }
+  requireWithin(call, start, (sizes[axis] - 1) * step + 1, whole.size(axis));
   std::vector<Expr> index = axisVariables(sizes);
   index[axis] = start + index[axis] * step;
   return index;
@@ -64,9 +67,7 @@ std::vector<Expr> locateDiagonal(Call& call, const Tensor& whole, const Shape& s
       continue;
     }
     const Expr start = max(axis == rows ? -offset : offset, 0);
-    if (sizes.back().constant() > 0) {
-      call.requireLessEqual(start + sizes.back(), whole.size(axis), kOutOfRange);
-    }
+    requireWithin(call, start, sizes.back(), whole.size(axis));
     index.push_back(start + at.back());
   }
   return index;

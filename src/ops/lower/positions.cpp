@@ -64,12 +64,15 @@ Positions locateIndices(Call& call, const Tensor& x) {
   call.require(std::ssize(indices) <= x.rank(), "too many indices");
   for (int axis = 0; axis < std::ssize(indices); ++axis) {
     auto& index = indices[axis];
-    if (!index) continue;
-    const Tensor given = index->cast(DType::I64);
-    const Tensor wrapped = select(less(given, 0), given + x.index(x.size(axis), {}), given);
-    index = checkedIndex(call, wrapped, x.size(axis));
+    if (index) index = wrappedIndex(call, *index, x.size(axis));
   }
   return locate(x, std::move(indices));
+}
+
+Tensor wrappedIndex(Call& call, const Tensor& index, const Expr& size) {
+  call.require(isInteger(index.dtype()), "indices must be integers");
+  const Tensor given = index.cast(DType::I64);
+  return checkedIndex(call, select(less(given, 0), given + index.index(size, {}), given), size);
 }
 
 Tensor checkedIndex(Call& call, const Tensor& index, const Expr& size) {

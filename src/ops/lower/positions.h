@@ -24,6 +24,8 @@ Positions locateElements(const Tensor& x, int axis, const Tensor& index);
 /// The call's `indices`, which may count from the end, checked.
 Positions locateIndices(Call& call, const Tensor& x);
 
+/// The same as `checkedIndex`, but a negative index counts from the end.
+Tensor wrappedIndex(Call& call, const Tensor& index, const Expr& size);
 /// The index as I64. The call fails where it is negative or at least `size`.
 Tensor checkedIndex(Call& call, const Tensor& index, const Expr& size);
 bool isMask(const std::optional<Tensor>& index);

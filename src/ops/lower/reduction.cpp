@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/lower/positions.h"
 #include "ops/table.h"
 
 namespace ferrule::ops {
@@ -122,13 +123,29 @@ Tensor vectorNorm(Call& call) {
   return norm(x, call.number("ord"), reducedAxes(call, x)).reshape(call.sizes());
 }
 
-Tensor pairwiseDistances(Call& call) {
-  call.ignore({"compute_mode"});  // it permits a faster, less exact method
-  const Tensor a = call.operand("x1");
-  const Tensor b = call.operand("x2");
+/// From each row of `a` to each row of `b`.
+Tensor distances(const Tensor& a, const Tensor& b, double order) {
   const Tensor differences = a.unsqueeze(a.rank() - 1) - b.unsqueeze(b.rank() - 2);
-  if (differences.isEmpty()) return a.full(0.0, call.sizes());
-  return norm(differences, call.number("p"), {differences.rank() - 1});
+  const Tensor result = norm(differences, order, {differences.rank() - 1});
+  return differences.isEmpty() ? a.full(0.0, result.sizes()) : result;
+}
+
+Tensor crossDistances(Call& call) {
+  call.ignore({"compute_mode"});  // it permits a faster, less exact method
+  return distances(call.operand("x1"), call.operand("x2"), call.number("p"));
+}
+
+/// The distances above the diagonal, row by row. The others go to a spare last place.
+Tensor ownDistances(Call& call) {
+  const Tensor x = call.operand("self");
+  const Tensor all = distances(x, x, call.number("p"));
+  const Tensor row = all.positions(0);
+  const Tensor column = all.positions(1);
+  const Expr& count = call.sizes().at(0);
+  const Tensor place = row * x.index(x.size(0), {}) + column - (row + 1) * (row + 2) / 2;
+  const Tensor places = select(less(row, column), place, x.index(count, {}));
+  const Tensor empty = x.full(0.0, {count + 1});
+  return write(empty, locateSlices(empty, 0, places), all, std::nullopt).slice(0, 0, count);
 }
 
 }  // namespace
@@ -154,7 +171,8 @@ void addReductions(OperatorTable& table) {
   table.add("cummax", cumulativeExtreme(Max));
   table.add("cummin", cumulativeExtreme(Min));
   table.add("linalg_vector_norm", vectorNorm);
-  table.add("_cdist_forward", pairwiseDistances);
+  table.add("_cdist_forward", crossDistances);
+  table.add("_pdist_forward", ownDistances);
 }
 
 }  // namespace ferrule::ops

@@ -26,6 +26,10 @@ Tensor putByMask(Call& call, const Tensor& x, int first, const Tensor& mask) {
   return select(mask.cast(DType::Bool).reshape(aligned), values, x);
 }
 
+std::optional<ScalarOp> accumulation(Call& call) {
+  return call.flag("accumulate") ? std::optional(ScalarOp::Add) : std::nullopt;
+}
+
 Tensor indexPut(Call& call) {
   const Tensor x = call.tensor("self");
   const auto indices = call.optionalTensors("indices");
@@ -39,8 +43,14 @@ Tensor indexPut(Call& call) {
   const Positions positions = locateIndices(call, x);
   const Tensor values =
       call.tensor("values", x.dtype()).trim(static_cast<int>(positions.sizes.size()));
-  return write(x, positions, values,
-               call.flag("accumulate") ? std::optional(ScalarOp::Add) : std::nullopt);
+  return write(x, positions, values, accumulation(call));
+}
+
+Tensor putFlat(Call& call) {
+  const Tensor x = call.tensor("self").flatten();
+  const Tensor index = wrappedIndex(call, call.tensor("index").flatten(), x.size(0));
+  return write(x, locateSlices(x, 0, index), call.tensor("source").flatten(), accumulation(call))
+      .reshape(call.sizes());
 }
 
 /// Combines updates into `x` as the `reduce` and `include_self` arguments say, if there are any.
@@ -121,6 +131,7 @@ void addScatters(OperatorTable& table) {
   table.add("index_put _unsafe_index_put", indexPut);
   table.add("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two",
             scatter(std::nullopt));
+  table.add("put", putFlat);
   table.add("scatter_add", scatter(ScalarOp::Add));
   table.add("index_copy index_reduce", writeSlices(std::nullopt));
   table.add("index_add", writeSlices(ScalarOp::Add));

@@ -1,4 +1,6 @@
 // Mathematical functions of one operand.
+#include <numbers>
+
 #include "ops/table.h"
 
 namespace ferrule::ops {
@@ -21,6 +23,10 @@ Tensor sign(const Tensor& x) {
   return less(0, x).cast(x.dtype()) - less(x, 0).cast(x.dtype());
 }
 
+Tensor angle(const Tensor& x) {
+  return select(isNan(x), x, signBit(x).cast(x.dtype()) * std::numbers::pi);
+}
+
 }  // namespace
 
 void addUnaryMath(OperatorTable& table) {
@@ -32,6 +38,7 @@ void addUnaryMath(OperatorTable& table) {
   }
   for (const ScalarOp op : {Floor, Ceil, Trunc, Round})
     addDirect(table, op, /*keepsIntegers=*/true);
+  table.add("angle", unary(angle));
   table.add("abs prims.abs", unary(abs));
   table.add("sign sgn prims.sign", unary(sign));
   table.add("reciprocal prims.reciprocal", unary([](const Tensor& x) { return 1 / x; }));

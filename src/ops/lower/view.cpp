@@ -120,7 +120,7 @@ Tensor roll(Call& call) {
   const Tensor x = source(call);
   const Shape shifts = call.sizeList("shifts");
   std::vector<int64_t> dims = call.integers("dims");
-  const Tensor rolled = dims.empty() ? x.reshape({product(x.sizes())}) : x.atLeast1d();
+  const Tensor rolled = dims.empty() ? x.flatten() : x.atLeast1d();
   if (dims.empty()) dims = {0};
   call.require(shifts.size() == dims.size(), "shifts and dims differ in length");
   std::vector<Expr> index = axisVariables(rolled.sizes());

@@ -1,0 +1,61 @@
+"""The operator table against eager PyTorch: values, run-time errors and refusals."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from operator_cases import GROUPS
+from support import assert_matches
+
+import ferrule
+
+
+@pytest.mark.parametrize("name", GROUPS)
+def test_matches_eager(name):
+    group = GROUPS[name]
+    args = group.make(3)
+    assert_matches(ferrule.optimize(group.compute, args)(*args), group.compute(*args))
+
+
+@pytest.mark.parametrize("name", ["views", "assembly", "indexing", "pools", "resampling"])
+def test_matches_eager_as_a_size_varies(name):
+    group = GROUPS[name]
+    example = group.make(7)
+    fast = ferrule.optimize(group.compute, example, dynamic_shapes=group.varying_axes())
+    for size in (7, 4, 10):
+        args = group.make(size)
+        assert_matches(fast(*args), group.compute(*args))
+
+
+@pytest.mark.parametrize(
+    ("function", "bad", "message"),
+    [
+        (lambda x, i: x[i], -5, "index out of range in aten.index"),
+        (lambda x, i: F.embedding(i, x), -1, "index out of range in aten.embedding"),
+        (lambda x, i: x.gather(0, i[:, None]), 4, "index out of range in aten.gather"),
+        (lambda x, i: x.index_add(0, i, x[:2]), 2**40, "index out of range in aten.index_add"),
+        (lambda x, i: x.long() // i, 0, "integer division by zero in aten.floor_divide"),
+        (lambda x, i: F.binary_cross_entropy(i / 4, x[0].sigmoid()), 5, "between 0 and 1"),
+        (lambda x, i: 7 % i, 0, "integer division by zero in aten.remainder"),
+    ],
+)
+def test_bad_values_raise_and_the_next_call_works(function, bad, message):
+    x, good = torch.randn(4, 2) * 9, torch.tensor([1, 3])
+    fast = ferrule.optimize(function, (x, good))
+    with pytest.raises(ferrule.Error, match=message + r".* at .*test_operators\.py"):
+        fast(x, torch.tensor([1, bad]))
+    assert_matches(fast(x, good), function(x, good))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x.sort(), "aten.sort"),
+        (lambda x: x.to(torch.complex64) * 2, "complex64"),
+        (lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5), r"model\.eval\(\)"),
+        (lambda x: F.conv1d(x.long(), x.long()), "i64 convolution"),
+        (lambda x: torch.searchsorted(x, x, sorter=x.long()), "argument sorter"),
+    ],
+)
+def test_refuses_what_it_cannot_compile_exactly(function, message):
+    with pytest.raises(ferrule.UnsupportedError, match=message):
+        ferrule.optimize(function, (torch.rand(2, 3, 4),))
