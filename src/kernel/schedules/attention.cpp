@@ -15,6 +15,9 @@ namespace ferrule::kernel {
 namespace {
 
 constexpr int64_t kKeysPerBlock = 256;
+/// Scores are summed in runs of this depth. Trained heads can have scores in the hundreds, whose
+/// rounding the exponential turns into the largest error of the whole model; short runs halve it.
+constexpr int64_t kScoreDepth = 16;
 constexpr int64_t kStripsPerTask = 48;
 constexpr int64_t kTasksPerThread = 4;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -27,7 +30,7 @@ class AttentionWriter {
         node_(writer.kernel.anchor),
         attention_(*node_->as<prim::Attention>()),
         dtype_(node_->dtype()),
-        lanes_(writer.nativeLanes(dtype_)),
+        lanes_(panelLanes(dtype_)),
         queries_(node_->size(-2)),
         keys_(node_->operands[1]->size(-2)),
         depth_(node_->operands[0]->size(-1)),
@@ -52,6 +55,7 @@ class AttentionWriter {
     table_ = allocateTable(writer_, 1);
     scores_ = writer_.scratch(kStripRows * kScoreStride, bytes);
     sums_ = writer_.scratch(sumStride_ * slots, bytes);
+    blockPeaks_ = writer_.scratch(kStripRows, bytes);
     peaks_ = writer_.scratch(slots, bytes);
     totals_ = writer_.scratch(slots, bytes);
 
@@ -92,22 +96,37 @@ class AttentionWriter {
     forEachStrip([&](const Span& rows, const Expr& slot) {
       const Expr visible = clamp(rows.begin + rows.length - keys.begin, 0, keys.length);
       const Expr count = attention_.causal ? writer_.let(visible, kKeysPerBlock + 1) : keys.length;
+      scoreStrip(rows, count, keyPanels);
+      // Two loops over the rows, so that one row's long chain of latencies overlaps the next one's.
       writer_.loop(rows, [&](const Expr& row) {
-        const Reg query = writer_.address(writer_.plan.storageOf(node_->operands[0]), at(row, 0));
-        setTableEntry(writer_, table_, 0, row - rows.begin, query);
+        const Reg peak = maskRow(scoresOf(row - rows.begin), row, keys.begin, count);
+        code_.store(peak, element(blockPeaks_, row - rows.begin));
       });
-      multiplyStrip(writer_, dtype_,
-                    {rows.length, count, 1, depth_, table_, keyPanels.memory(), keyPanels.stride(),
-                     scores_, kScoreStride, 0});
-      writer_.loop(rows, [&](const Expr& row) {
-        const Reg scores = element(scores_, (row - rows.begin) * kScoreStride);
-        weighRow(scores, row, keys.begin, count, slot + row - rows.begin);
-        setTableEntry(writer_, table_, 0, row - rows.begin, scores);
+      writer_.loop(Span{0, rows.length, kStripRows}, [&](const Expr& row) {
+        weighRow(row, keys.begin, count, slot + row);
+        setTableEntry(writer_, table_, 0, row, scoresOf(row));
       });
       multiplyStrip(
           writer_, dtype_,
           {rows.length, width_, 1, count, table_, valuePanels.memory(), valuePanels.stride(),
            element(sums_, slot * sumStride_), sumStride_, keys.begin});
+    });
+  }
+
+  Reg scoresOf(const Expr& stripRow) { return element(scores_, stripRow * kScoreStride); }
+
+  void scoreStrip(const Span& rows, const Expr& count, const Panels& keys) {
+    writer_.loop(Span::whole(max(ceilDiv(depth_, kScoreDepth), 1)), [&](const Expr& part) {
+      const Span depth = writer_.block(part, kScoreDepth, depth_);
+      writer_.loop(rows, [&](const Expr& row) {
+        const Storage& queries = writer_.plan.storageOf(node_->operands[0]);
+        setTableEntry(writer_, table_, 0, row - rows.begin,
+                      writer_.address(queries, at(row, depth.begin)));
+      });
+      const Reg panels = element(keys.memory(), depth.begin * panelLanes(dtype_));
+      multiplyStrip(writer_, dtype_,
+                    {rows.length, count, 1, depth.length, table_, panels, keys.stride(), scores_,
+                     kScoreStride, part});
     });
   }
 
@@ -131,16 +150,13 @@ class AttentionWriter {
   Reg maskRow(Reg scores, const Expr& row, const Expr& firstKey, const Expr& count) {
     const Type vector{dtype_, lanes_};
     const Regs lowest = {code_.constant(-kInfinity, vector)};
-    Reg peak = writer_
-                   .vectorLoop(Span::whole(count), lanes_, lowest,
-                               [&](const Expr& key, const Regs& peaks) {
-                                 const Reg place = element(scores, key);
-                                 const Reg score =
-                                     maskedScore(code_.load(vector, place), row, firstKey + key);
-                                 code_.store(score, place);
-                                 return Regs{larger(peaks[0], score)};
-                               })
-                   .front();
+    const auto step = [&](const Expr& key, const Regs& peaks) {
+      const Reg place = element(scores, key);
+      const Reg score = maskedScore(code_.load(vector, place), row, firstKey + key);
+      code_.store(score, place);
+      return Regs{larger(peaks[0], score)};
+    };
+    Reg peak = writer_.vectorLoop(Span::whole(count), lanes_, lowest, step).front();
     for (int distance = lanes_ / 2; distance > 0; distance /= 2) {
       std::vector<int64_t> partners(lanes_);
       for (int lane = 0; lane < lanes_; ++lane) partners[lane] = lane ^ distance;
@@ -164,15 +180,14 @@ class AttentionWriter {
     return code_.reduce(ScalarOp::Add, total[0]);
   }
 
-  void weighRow(Reg scores, const Expr& row, const Expr& firstKey, const Expr& count,
-                const Expr& slot) {
+  void weighRow(const Expr& stripRow, const Expr& firstKey, const Expr& count, const Expr& slot) {
     const Reg isFirst = code_.equal(writer_.scalar(firstKey), code_.integer(0));
     const Reg peakPlace = element(peaks_, slot);
     const Reg totalPlace = element(totals_, slot);
     const Reg oldPeak = code_.select(isFirst, real(-kInfinity), code_.load({dtype_}, peakPlace));
-    const Reg peak = larger(oldPeak, maskRow(scores, row, firstKey, count));
+    const Reg peak = larger(oldPeak, code_.load({dtype_}, element(blockPeaks_, stripRow)));
     const Reg shift = code_.select(code_.equal(peak, real(-kInfinity)), real(0), peak);
-    const Reg total = exponentiateRow(scores, count, shift);
+    const Reg total = exponentiateRow(scoresOf(stripRow), count, shift);
     code_.store(peak, peakPlace);
     const auto rescale = [&] {
       const Reg factor = expOfNonPositive(code_, writer_.context(), code_.sub(oldPeak, shift));
@@ -186,17 +201,13 @@ class AttentionWriter {
   }
 
   void writeEpilogue(const Span& rows, const Expr& firstSlot) {
-    const int lanes = std::min(chooseLanes(writer_, width_, 2), panelLanes(dtype_));
     writer_.loop(rows, [&](const Expr& row) {
       const Expr slot = firstSlot + row - rows.begin;
       const Reg total = code_.load({dtype_}, element(totals_, slot));
       const Reg factor =
           code_.select(code_.equal(total, real(0)), real(0), code_.div(real(1), total));
-      writer_.vectorLoop(Span::whole(width_), lanes, [&](const Expr& column) {
-        const Reg sum =
-            code_.load({dtype_, writer_.lanes().count}, element(sums_, slot * sumStride_ + column));
-        Elements(writer_).finishAnchor(at(row, column), code_.mul(sum, factor));
-      });
+      const auto index = [&](const Expr& column) { return at(row, column); };
+      finishRow(writer_, element(sums_, slot * sumStride_), Span::whole(width_), index, factor);
     });
   }
 
@@ -218,6 +229,7 @@ class AttentionWriter {
   Reg table_;
   Reg scores_;
   Reg sums_;
+  Reg blockPeaks_;
   Reg peaks_;   ///< the largest score so far, by row
   Reg totals_;  ///< the sum of the weights so far
 };

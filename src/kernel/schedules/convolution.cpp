@@ -127,15 +127,13 @@ class DepthwiseWriter {
   }
 
   void writeEpilogue(const std::vector<Expr>& pixel, const Span& columns) {
-    const int lanes = std::min(chooseLanes(writer_, channels_, 2), panelLanes(dtype_));
     writer_.loop(columns, [&](const Expr& column) {
-      writer_.vectorLoop(Span::whole(channels_), lanes, [&](const Expr& channel) {
+      const Reg first = writer_.advance(sums_, (column - columns.begin) * sumStride_, dtype_);
+      finishRow(writer_, first, Span::whole(channels_), [&](const Expr& channel) {
         std::vector<Expr> index = pixel;
         index.back() = column;
         index.push_back(channel);
-        const Reg place =
-            writer_.advance(sums_, (column - columns.begin) * sumStride_ + channel, dtype_);
-        Elements(writer_).finishAnchor(index, code_.load({dtype_, writer_.lanes().count}, place));
+        return index;
       });
     });
   }

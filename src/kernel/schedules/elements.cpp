@@ -82,6 +82,27 @@ void Elements::finishAnchor(const std::vector<Expr>& index, Reg result) {
   write(writer_.kernel.stages.front(), atIndex(writer_.kernel.epilogueIndex, index));
 }
 
+void finishRow(Writer& writer, Reg sums, const Span& columns,
+               const std::function<std::vector<Expr>(const Expr& column)>& index, Reg factor) {
+  const DType dtype = writer.kernel.anchor->dtype();
+  const int lanes = std::min(chooseLanes(writer, columns.extent, 2), panelLanes(dtype));
+  writer.vectorLoop(columns, lanes, [&](const Expr& column) {
+    const Reg place = writer.advance(sums, column - columns.begin, dtype);
+    const Reg sum = writer.code.load({dtype, writer.lanes().count}, place);
+    Elements(writer).finishAnchor(index(column), factor ? writer.code.mul(sum, factor) : sum);
+  });
+}
+
+Reg allocateZeros(Writer& writer, DType dtype, int64_t length) {
+  const int lanes = panelLanes(dtype);
+  const Reg zeros = writer.scratch(length, byteSize(dtype));
+  writer.loop(Span::whole(ceilDiv(length, lanes)), [&](const Expr& line) {
+    writer.code.store(writer.code.constant(0, {dtype, lanes}),
+                      writer.advance(zeros, line * lanes, dtype));
+  });
+  return zeros;
+}
+
 int chooseLanes(const Writer& writer, const Expr& extent, int vectors) {
   const int native = writer.nativeLanes(DType::F32);
   const int64_t typical = extent.hint();

@@ -37,6 +37,15 @@ class Elements {
 /// The widest vector, of at most `vectors` native ones, that suits a loop of this extent.
 int chooseLanes(const Writer& writer, const Expr& extent, int vectors);
 
+/// Runs the epilogue over a span of one row of the anchor, whose values are in memory from `sums`
+/// on. The span is made of whole panels, or ends with the row. They are multiplied by `factor`, if
+/// set.
+void finishRow(Writer& writer, Reg sums, const Span& columns,
+               const std::function<std::vector<Expr>(const Expr& column)>& index, Reg factor = {});
+
+/// This task's run of at least `length` zeros.
+Reg allocateZeros(Writer& writer, DType dtype, int64_t length);
+
 /// One element of a Reduce. Unless the lanes are taken, they run along the folded axes.
 Reg reduceElement(Writer& writer, const Node& node, const std::vector<Expr>& index);
 

@@ -36,36 +36,41 @@ class Nest {
     lanes_ = chooseLanes(writer, length_, contiguous ? vectors : 1);
   }
 
-  void runSerially() {
-    writer_.nest(outer_, index_, {}, [&](const std::vector<Expr>& index, const Regs&) {
-      runInnermost(index, Span::whole(length_));
-      return Regs{};
-    });
-  }
+  void runSerially() { runLoops(outer_, index_, Span::whole(length_)); }
 
   void runInParallel() {
-    const Expr piece =
-        roundUp(std::max<int64_t>(kPieceWork / std::max<int64_t>(cost_.hint(), 1), 1), lanes_);
+    const int64_t elements = kPieceWork / std::max<int64_t>(cost_.hint(), 1);
+    const Expr piece = roundUp(std::max<int64_t>(elements, 1), lanes_);
     const bool cut = outer_.empty() || length_.hint() > piece.hint();
     Shape extents;
     for (const Expr& variable : outer_) extents.push_back(extentOf(variable));
     const Expr work = product(extents) * length_ * cost_;
+    // Finding an item's index takes divisions, so short loops stay whole inside one.
+    for (Expr inside = length_; extents.size() > 1; extents.pop_back()) {
+      inside = inside * extents.back();
+      if (!provablyLessEqual(inside, piece)) break;
+    }
+    const std::vector<Expr> serial(outer_.begin() + std::ssize(extents), outer_.end());
     extents.push_back(cut ? ceilDiv(length_, piece) : 1);
     writer_.parallel(product(extents), work, [&](const Expr& item) {
       const std::vector<Expr> positions = unflatten(item, extents);
       std::vector<Expr> index = index_;
-      for (size_t i = 0; i < outer_.size(); ++i) {
+      for (size_t i = 0; i + 1 < extents.size(); ++i) {
         index = with(index, outer_[i], writer_.let(positions[i], extents[i]));
       }
-      runInnermost(index,
-                   cut ? writer_.block(positions.back(), piece, length_) : Span::whole(length_));
+      runLoops(serial, index,
+               cut ? writer_.block(positions.back(), piece, length_) : Span::whole(length_));
     });
   }
 
  private:
-  void runInnermost(const std::vector<Expr>& index, const Span& span) {
-    writer_.vectorLoop(span, lanes_, [&](const Expr& position) {
-      Elements(writer_).write(stage_, with(index, inner_, position));
+  void runLoops(const std::vector<Expr>& loops, const std::vector<Expr>& start,
+                const Span& innermost) {
+    writer_.nest(loops, start, {}, [&](const std::vector<Expr>& index, const Regs&) {
+      writer_.vectorLoop(innermost, lanes_, [&](const Expr& position) {
+        Elements(writer_).write(stage_, with(index, inner_, position));
+      });
+      return Regs{};
     });
   }
 

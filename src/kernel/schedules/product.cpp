@@ -1,22 +1,28 @@
 #include "kernel/schedules/product.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "kernel/schedules/elements.h"
 #include "kernel/schedules/panels.h"
+#include "kernel/schedules/product_operands.h"
 #include "kernel/schedules/strip.h"
 
 namespace ferrule::kernel {
 namespace {
 
-int64_t knob(const char* name, int64_t otherwise) {
-  const char* text = std::getenv(name);
-  return text ? std::atoll(text) : otherwise;
-}
-
-/// The multiply-adds below which a product is not worth more than one task.
-constexpr int64_t kLeastSharedWork = 1 << 17;
+constexpr int64_t kCacheLine = 64;
+/// One row of a strip, over a block of depth. Longer blocks are faster and round more.
+constexpr int64_t kDepthBytes = 2048;
+/// A block of panels. It shares the level 2 cache with the next one, and with rows and sums.
+constexpr int64_t kPanelBytes = 128 << 10;
+constexpr int64_t kFewestColumns = 64;
+constexpr int64_t kMostColumns = 256;
+/// The strips that use one block of panels; more where the block has to be packed first.
+constexpr int64_t kStripsPerTask = 48;
+constexpr int64_t kStripsPerPackingTask = 96;
+constexpr int64_t kTasksPerExtraThread = 4;
+/// The multiply-adds below which a task is not worth handing out.
+constexpr int64_t kLeastTaskWork = 1 << 17;
 
 /// The size of equal blocks, each a multiple of `unit` and at most about `most`.
 int64_t evenBlock(const Expr& extent, int64_t most, int64_t unit) {
@@ -28,115 +34,133 @@ int64_t evenBlock(const Expr& extent, int64_t most, int64_t unit) {
 struct Blocking {
   int64_t depth;     ///< of one segment
   int64_t segments;  ///< more than 1 only if `depth` is all of each
-  int64_t columns;
-  int64_t strips;
+  int64_t tile;
+  int64_t columns;  ///< at most
+  int64_t strips;   ///< at most
 
-  Blocking(const Product& product, const Target& target, DType dtype) {
-    const int64_t mostDepth = knob("KC", 512) * 4 / byteSize(dtype);
-    const int64_t panelBytes = knob("BB", 128) * 1024 * (target.vectorBytes == 64 ? 2 : 1);
-    const int64_t tile = tileColumns(target, dtype);
-    const bool shallow = provablyLessEqual(product.depth, mostDepth) && product.depth.constant();
-    depth =
-        shallow ? product.depth.offset() : evenBlock(product.depth, mostDepth, panelLanes(dtype));
-    segments = shallow ? evenBlock(product.segments, mostDepth * 9 / 8 / depth, 1) : 1;
-    const int64_t fitting = panelBytes / (depth * segments * byteSize(dtype));
-    const int64_t mostColumns =
-        std::clamp<int64_t>(fitting / tile * tile, knob("NMIN", 64), knob("NMAX", 256));
-    columns = evenBlock(product.columns, mostColumns, tile);
-    strips = knob("MS", product.packed ? 48 : 96);
+  Blocking(const Product& problem, const Target& target, DType dtype)
+      : tile(tileColumns(target, dtype)),
+        strips(problem.packed ? kStripsPerTask : kStripsPerPackingTask) {
+    const int64_t mostDepth = kDepthBytes / byteSize(dtype);
+    const bool whole = problem.depth.constant() && problem.depth.offset() <= mostDepth;
+    depth = whole ? problem.depth.offset() : evenBlock(problem.depth, mostDepth, panelLanes(dtype));
+    // An eighth more lets the nine taps of a 3x3 convolution over 64 channels be one block.
+    segments = whole ? evenBlock(problem.segments, mostDepth * 9 / 8 / depth, 1) : 1;
+    // Processors with AVX-512 have at least twice the level 2 cache of the smallest without.
+    const int64_t panelBytes = kPanelBytes * (target.vectorBytes == 64 ? 2 : 1);
+    const int64_t fitting = panelBytes / (depth * segments * byteSize(dtype)) / tile * tile;
+    columns = evenBlock(problem.columns, std::clamp(fitting, kFewestColumns, kMostColumns), tile);
   }
 };
 
 class ProductWriter {
  public:
-  ProductWriter(Writer& writer, const Product& product)
+  ProductWriter(Writer& writer, const Product& problem)
       : writer_(writer),
-        product_(product),
-        anchor_(writer.kernel.anchor),
-        dtype_(anchor_->dtype()),
-        block_(product, writer.environment.target, dtype_),
-        strips_(ceilDiv(product.rows, kStripRows)),
-        columnBlocks_(ceilDiv(product.columns, block_.columns)),
-        depthBlocks_{ceilDiv(product.segments, block_.segments),
-                     max(ceilDiv(product.depth, block_.depth), 1)},
-        passes_(ferrule::product(depthBlocks_)),
+        problem_(problem),
+        dtype_(writer.kernel.anchor->dtype()),
+        block_(problem, writer.environment.target, dtype_),
+        strips_(ceilDiv(problem.rows, kStripRows)),
+        depthBlocks_{ceilDiv(problem.segments, block_.segments),
+                     max(ceilDiv(problem.depth, block_.depth), 1)},
+        passes_(product(depthBlocks_)),
         sumStride_(block_.columns + panelLanes(dtype_)) {}
 
   void write() {
-    const Expr batches = ferrule::product(product_.batches);
-    const Expr rowBlocks = chooseRowBlocks(batches * columnBlocks_);
-    const Expr task = writer_.task(batches * rowBlocks * columnBlocks_);
-    const Expr rowBlockCount = writer_.let(rowBlocks, strips_ + 1);
-    const std::vector<Expr> position = unflatten(task, {batches, rowBlockCount, columnBlocks_});
-    batch_ = unflatten(writer_.let(position[0], batches), product_.batches);
-    taskStrips_ = writer_.part(position[1], rowBlockCount, strips_);
-    columnBlock_ = writer_.let(position[2], columnBlocks_);
-    columns_ = writer_.block(columnBlock_, block_.columns, product_.columns);
-
+    ProductOperands operands(writer_, problem_, chooseTask(), block_.depth);
+    if (isShallow(problem_)) {
+      writer_.loop(taskStrips_, [&](const Expr& number) {
+        multiplyShallowStrip(operands, number * kStripRows, columns_);
+      });
+      return;
+    }
     table_ = allocateTable(writer_, block_.segments);
     const int64_t kept = passes_ == 1 ? 1 : block_.strips;
     sums_ = writer_.scratch(kept * kStripRows * sumStride_, byteSize(dtype_));
-    if (product_.padded) zeros_ = allocateZeros(writer_, dtype_, block_.depth);
-    writer_.loop(Span::whole(passes_), [&](const Expr& pass) { writePass(pass); });
+    writer_.loop(Span::whole(passes_), [&](const Expr& pass) { writePass(operands, pass); });
   }
 
  private:
-  /// As few as the cache allows, since each reads all the panels, but enough to share out evenly.
-  Expr chooseRowBlocks(const Expr& otherBlocks) const {
-    const Expr& threads = writer_.environment.threads;
-    const Expr fewest = ceilDiv(strips_, block_.strips);
-    const Expr work = ferrule::product(product_.batches) * product_.rows * product_.columns *
-                      product_.segments * product_.depth;
-    const Expr tasks = min((threads - 1) * knob("TT", 6), floorDiv(work, kLeastSharedWork));
-    const Expr blocks = max(fewest, ceilDiv(tasks, otherBlocks));
-    // One block stays one; more are rounded up to a multiple of the threads.
-    return min(min(roundUp(blocks, threads), blocks * 2 - 1), strips_);
+  /// How many blocks of rows and of columns there are. Each block of rows reads all the panels, and
+  /// each block of columns all the rows, so the threads share out the longer side first.
+  Shape countBlocks(const Expr& tiles) const {
+    const Expr batches = product(problem_.batches);
+    const Expr work =
+        batches * problem_.rows * problem_.columns * problem_.segments * problem_.depth;
+    const Expr threads = clamp(floorDiv(work, kLeastTaskWork), 1, writer_.environment.threads);
+    const Expr wanted = (threads - 1) * kTasksPerExtraThread;
+    Expr columnBlocks = ceilDiv(problem_.columns, block_.columns);
+    if (batches == 1 && problem_.columns.hint() >= problem_.rows.hint()) {
+      columnBlocks = min(roundUp(columnBlocks, threads), tiles);
+    }
+    const Expr rowBlocks =
+        max(ceilDiv(strips_, block_.strips), ceilDiv(wanted, batches * columnBlocks));
+    // One block of rows stays one; more are rounded up to a multiple of the threads.
+    return {min(min(roundUp(rowBlocks, threads), rowBlocks * 2 - 1), strips_), columnBlocks};
   }
 
-  /// Where the packed panels of a block begin.
-  Reg packedPanels(const Expr& columnBlock, const Expr& pass) {
-    const Value right = anchor_->operands[1];
-    const std::vector<Expr> block = unflatten(pass, depthBlocks_);
-    std::vector<Expr> index = right->rank() > 3 ? batch_ : std::vector<Expr>();
-    index.push_back(columnBlock * (block_.columns / panelLanes(dtype_)));
-    index.push_back(block[0] * block_.segments * product_.depth + block[1] * block_.depth);
-    index.emplace_back(0);
-    return writer_.address(writer_.plan.storageOf(right), index);
+  /// Sets the task's strips and columns, and returns its place in the batch.
+  std::vector<Expr> chooseTask() {
+    const Expr batches = product(problem_.batches);
+    const Expr tiles = ceilDiv(problem_.columns, block_.tile);
+    const Shape blocks = countBlocks(tiles);
+    const Expr task = writer_.task(batches * product(blocks));
+    const Expr rowBlocks = writer_.let(blocks[0], strips_ + 1);
+    const Expr columnBlocks = writer_.let(blocks[1], tiles + 1);
+    const std::vector<Expr> position = unflatten(task, {batches, rowBlocks, columnBlocks});
+    taskStrips_ = writer_.part(position[1], rowBlocks, strips_);
+    const Span taskTiles = writer_.part(position[2], columnBlocks, tiles);
+    const Expr begin = taskTiles.begin * block_.tile;
+    Expr length = taskTiles.length * block_.tile;
+    if (!exactDiv(problem_.columns, block_.tile)) {
+      length = writer_.let(min(length, problem_.columns - begin), block_.columns + 1);
+    }
+    columns_ = {begin, length, problem_.columns};
+    return unflatten(writer_.let(position[0], batches), problem_.batches);
   }
 
-  void writePass(const Expr& pass) {
+  Reg packedBlock(ProductOperands& operands, const Expr& column, const Expr& pass) {
     const std::vector<Expr> block = unflatten(pass, depthBlocks_);
-    const Span segments = writer_.block(block[0], block_.segments, product_.segments);
-    const Span depth = writer_.block(block[1], block_.depth, product_.depth);
-    Strip strip{.rows = 0,
-                .columns = columns_.length,
+    const Expr depth = block[0] * block_.segments * problem_.depth + block[1] * block_.depth;
+    return operands.packed(floorDiv(column, panelLanes(dtype_)), depth, 0);
+  }
+
+  /// The block after this pass's: deeper, or else the first of the next columns.
+  Reg upcomingBlock(ProductOperands& operands, const Expr& pass) {
+    const Expr turns = writer_.let(floorDiv(pass + 1, passes_), 2);
+    const Expr column = mod(columns_.begin + turns * columns_.length, problem_.columns);
+    return packedBlock(operands, writer_.let(column, problem_.columns),
+                       writer_.let(pass + 1 - turns * passes_, passes_));
+  }
+
+  void writePass(ProductOperands& operands, const Expr& pass) {
+    const std::vector<Expr> block = unflatten(pass, depthBlocks_);
+    const Span segments = writer_.block(block[0], block_.segments, problem_.segments);
+    const Span depth = writer_.block(block[1], block_.depth, problem_.depth);
+    Strip strip{.columns = columns_.length,
                 .segments = segments.length,
                 .depth = depth.length,
                 .table = table_,
-                .panels = {},
-                .panelStride = 0,
-                .result = {},
                 .resultStride = sumStride_,
                 .accumulate = pass};
     Reg upcoming;
-    if (product_.packed) {
-      strip.panels = packedPanels(columnBlock_, pass);
-      strip.panelStride = product_.segments * product_.depth * panelLanes(dtype_);
-      const Expr next = writer_.let(columnBlock_ * passes_ + pass + 1, columnBlocks_ * passes_ + 1);
-      upcoming = packedPanels(mod(floorDiv(next, passes_), columnBlocks_),
-                              writer_.let(mod(next, passes_), passes_));
-      // The strips of the task share the prefetching of the next block evenly.
-      strip.prefetchStep = writer_.let(min(ceilDiv(kStripUnroll * 64, taskStrips_.length), 64), 65);
+    if (problem_.packed) {
+      strip.panels = packedBlock(operands, columns_.begin, pass);
+      strip.panelStride = problem_.segments * problem_.depth * panelLanes(dtype_);
+      upcoming = upcomingBlock(operands, pass);
+      // The strips of the task share the prefetching evenly.
+      const Expr step = min(ceilDiv(kStripUnroll * kCacheLine, taskStrips_.length), kCacheLine);
+      strip.prefetchStep = writer_.let(step, kCacheLine + 1);
     } else {
       Panels panels(writer_, dtype_, block_.depth, block_.columns);
-      panels.pack({anchor_->operands[1], batch_}, depth, columns_);
+      panels.pack({writer_.kernel.anchor->operands[1], operands.batch}, depth, columns_);
       strip.panels = panels.memory();
       strip.panelStride = panels.stride();
     }
     writer_.loop(taskStrips_, [&](const Expr& number) {
       const Expr local = number - taskStrips_.begin;
-      const Span rows = writer_.part(number, strips_, product_.rows);
-      fillTable(rows, segments, depth.begin);
+      const Span rows = writer_.part(number, strips_, problem_.rows);
+      fillTable(operands, rows, segments, depth.begin);
       strip.rows = rows.length;
       strip.result =
           writer_.advance(sums_, passes_ == 1 ? 0 : local * kStripRows * sumStride_, dtype_);
@@ -146,71 +170,48 @@ class ProductWriter {
         strip.prefetch = writer_.code.offset(upcoming, writer_.scalar(local * share), 1);
       }
       multiplyStrip(writer_, dtype_, strip);
-      const Reg last =
-          writer_.code.equal(writer_.scalar(passes_ - 1 - pass), writer_.code.integer(0));
-      writer_.code.when(last, [&] { writeEpilogue(rows, strip.result); });
+      writer_.code.when(writer_.allNonNegative({pass + 1 - passes_}),
+                        [&] { writeEpilogue(operands, rows, strip.result); });
     });
   }
 
-  void fillTable(const Span& rows, const Span& segments, const Expr& depth) {
-    const Storage& left = writer_.plan.storageOf(anchor_->operands[0]);
+  void fillTable(ProductOperands& operands, const Span& rows, const Span& segments,
+                 const Expr& depth) {
     writer_.loop(rows, [&](const Expr& row) {
       writer_.loop(segments, [&](const Expr& segment) {
-        const Product::Run run = product_.left(batch_, row, segment);
-        Reg pointer = writer_.advance(writer_.address(left, run.index), depth, dtype_);
-        if (zeros_)
-          pointer = writer_.code.select(writer_.allNonNegative(run.inside), pointer, zeros_);
-        setTableEntry(writer_, table_, segment - segments.begin, row - rows.begin, pointer);
+        const Reg run = operands.run(row, segment, depth);
+        setTableEntry(writer_, table_, segment - segments.begin, row - rows.begin, run);
       });
     });
   }
 
-  void writeEpilogue(const Span& rows, Reg sums) {
-    const int lanes = std::min(chooseLanes(writer_, product_.columns, 2), panelLanes(dtype_));
+  void writeEpilogue(ProductOperands& operands, const Span& rows, Reg sums) {
     writer_.loop(rows, [&](const Expr& row) {
-      writer_.vectorLoop(columns_, lanes, [&](const Expr& column) {
-        const Expr offset = (row - rows.begin) * sumStride_ + column - columns_.begin;
-        const Reg sum = writer_.code.load({dtype_, writer_.lanes().count},
-                                          writer_.advance(sums, offset, dtype_));
-        Elements(writer_).finishAnchor(product_.result(batch_, row, column), sum);
-      });
+      const Reg first = writer_.advance(sums, (row - rows.begin) * sumStride_, dtype_);
+      finishRow(writer_, first, columns_,
+                [&](const Expr& column) { return problem_.result(operands.batch, row, column); });
     });
   }
 
   Writer& writer_;
-  const Product& product_;
-  Value anchor_;
+  const Product& problem_;
   DType dtype_;
   Blocking block_;
   Expr strips_;
-  Expr columnBlocks_;
   Shape depthBlocks_;  ///< of segments, and within one
   Expr passes_;
   int64_t sumStride_;
 
-  std::vector<Expr> batch_;
   Span taskStrips_;
-  Expr columnBlock_;
   Span columns_;
   Reg table_;
   Reg sums_;
-  Reg zeros_;
 };
 
 }  // namespace
 
-void scheduleProduct(Writer& writer, const Product& product) {
-  ProductWriter(writer, product).write();
-}
-
-Reg allocateZeros(Writer& writer, DType dtype, const Expr& length) {
-  const int lanes = panelLanes(dtype);
-  const Reg zeros = writer.scratch(length, byteSize(dtype));
-  writer.loop(Span::whole(ceilDiv(length, lanes)), [&](const Expr& line) {
-    writer.code.store(writer.code.constant(0, {dtype, lanes}),
-                      writer.advance(zeros, line * lanes, dtype));
-  });
-  return zeros;
+void scheduleProduct(Writer& writer, const Product& problem) {
+  ProductWriter(writer, problem).write();
 }
 
 }  // namespace ferrule::kernel

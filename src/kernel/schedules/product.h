@@ -33,9 +33,6 @@ struct Product {
       result = {};
 };
 
-void scheduleProduct(Writer& writer, const Product& product);
-
-/// This task's run of at least `length` zeros.
-Reg allocateZeros(Writer& writer, DType dtype, const Expr& length);
+void scheduleProduct(Writer& writer, const Product& problem);
 
 }  // namespace ferrule::kernel

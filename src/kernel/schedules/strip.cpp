@@ -84,20 +84,22 @@ class StripWriter {
       for (int64_t v = 0; v < tile.vectors; ++v)
         places.push_back(advance(start, number(v * vector_.lanes)));
     }
-    const auto zeros = [&] { return Regs(places.size(), code_.constant(0, vector_)); };
-    const auto earlier = [&] {
-      Regs sums;
-      for (const Reg place : places) sums.push_back(code_.load(vector_, place));
-      return sums;
-    };
-    Regs state = code_.choose(code_.equal(get(Accumulate), number(0)), zeros, earlier);
+    Regs state(places.size(), code_.constant(0, vector_));
     const Reg skipped = code_.mul(panel, get(PanelStride));
     state.push_back(advance(get(Panels), skipped));
     state.push_back(advance(get(Prefetch), skipped));
     state = code_.loop(
         number(0), get(Segments), number(1), state,
         [&](Reg segment, const Regs& before) { return sweepDepth(tile, segment, before); });
-    for (size_t i = 0; i < places.size(); ++i) code_.store(state[i], places[i]);
+    // Earlier sums are added last, not started from: short runs of additions round less.
+    const auto write = [&](bool accumulate) {
+      for (size_t i = 0; i < places.size(); ++i) {
+        code_.store(accumulate ? code_.add(code_.load(vector_, places[i]), state[i]) : state[i],
+                    places[i]);
+      }
+    };
+    code_.when(
+        code_.equal(get(Accumulate), number(0)), [&] { write(false); }, [&] { write(true); });
   }
 
   /// The state is the sums, then the position in the panels, then the address to prefetch.

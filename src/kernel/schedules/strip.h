@@ -18,16 +18,16 @@ int64_t tileColumns(const Target& target, DType dtype);
 /// `result[r][c] (+)= sum over s and d of table[s][r][d] * panels[c / lanes][s * depth + d][c %
 /// lanes]`
 struct Strip {
-  Expr rows;      ///< 1 to kStripRows
-  Expr columns;   ///< rounded up to whole panels
-  Expr segments;  ///< at least 1
-  Expr depth;
-  Reg table;  ///< `kStripRows` pointers per segment
-  Reg panels;
-  Expr panelStride;  ///< in elements, as all strides here
-  Reg result;
-  Expr resultStride;
-  Expr accumulate;  ///< whether to add to the result, if not 0
+  Expr rows = {};      ///< 1 to kStripRows
+  Expr columns = {};   ///< rounded up to whole panels
+  Expr segments = {};  ///< at least 1
+  Expr depth = {};
+  Reg table = {};  ///< `kStripRows` pointers per segment
+  Reg panels = {};
+  Expr panelStride = {};  ///< in elements, as all strides here
+  Reg result = {};
+  Expr resultStride = {};
+  Expr accumulate = {};  ///< whether to add to the result, if not 0
   /// Memory that is brought into the level 2 cache meanwhile. It moves by `panelStride` with each
   /// panel, and by `prefetchStep` bytes every `kStripUnroll` steps within one.
   Reg prefetch = {};
