@@ -94,7 +94,7 @@ class _Graph:
         if not specializer.ensure(args):
             return MISS
         try:
-            gradients.check(specializer.variants[0], self._names)
+            gradients.check(specializer.variants[0], self._names, args)
         except UnsupportedError as error:
             specializer.variants = ()
             specializer.give_up(error)

@@ -31,11 +31,20 @@ class Gradients:
     def enabled(self) -> bool:
         return self._enables_grad or torch.is_grad_enabled()
 
-    def check(self, variant: Variant, names: Sequence[str]) -> None:
-        for index in variant.written_arguments:
+    def check(self, variant: Variant, names: Sequence[str], args: Sequence[Any]) -> None:
+        """Refuses writes that the backward could not take into account."""
+        written = variant.written_arguments
+        if not written:
+            return
+        storages = [_compat.storage_identity(x) for x in args if isinstance(x, torch.Tensor)]
+        for index in written:
             if self._tracked[index]:
                 reason = f"it writes to '{names[index]}', which needs gradients"
-                raise refusal([Cause(reason=reason)], "Call it under torch.no_grad().")
+            elif storages.count(_compat.storage_identity(args[index])) > 1:
+                reason = f"it needs gradients and writes to '{names[index]}', which shares memory"
+            else:
+                continue
+            raise refusal([Cause(reason=reason)], "Call it under torch.no_grad().")
 
     def run(self, specializer: Specializer, args: Sequence[Any]) -> Any:
         if not any(self.differentiable):

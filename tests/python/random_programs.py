@@ -13,7 +13,7 @@ import time
 import traceback
 
 import torch
-from support import assert_matches, assert_same_aliasing, in_float64, via_backend
+from support import assert_matches, assert_same_aliasing, via_backend
 
 import ferrule
 
@@ -51,7 +51,7 @@ COMPUTATIONS = [
     "{a} + torch.arange({a}.shape[-1])",
     "torch.where(positive, {a}, {b})",
     "{a}.masked_fill(positive, {k})",
-    "{a}.double().sin().float()",
+    "{a}.double().sin().to({a}.dtype)",
     "{a}.sum({i})",
     "{a}.sum()",
     "{a}.mean({i}, keepdim=True)",
@@ -69,7 +69,7 @@ COMPUTATIONS = [
 ]
 PRODUCTS = [
     "{a} @ {b} / 4",
-    "{a} @ {b}.mT / 4",
+    "{a} @ {b}.transpose(-1, -2) / 4",
     "{a} @ weight[: {a}.shape[-1], : {k} * 11]",
     "torch.nn.functional.linear({a}, weight[: {k} * 7, : {a}.shape[-1]], weight[0, : {k} * 7])",
 ]
@@ -106,9 +106,9 @@ class Program:
         body = [*(lines or self.lines), f"return {', '.join(sorted(results or self.results))},"]
         return "def program(x, y, z):\n" + "".join(f"    {line}\n" for line in body)
 
-    def function(self, *parts):
-        namespace = {"torch": torch, "weight": self.weight, "__name__": __name__}
-        exec(compile(self.source(*parts), f"program{self.seed}.py", "exec"), namespace)
+    def function(self, lines=None, results=None, dtype=torch.float32):
+        namespace = {"torch": torch, "weight": self.weight.to(dtype), "__name__": __name__}
+        exec(compile(self.source(lines, results), f"program{self.seed}.py", "exec"), namespace)
         return namespace["program"]
 
     def arguments(self, call):
@@ -126,7 +126,7 @@ class Program:
                 return sizes, self.random.choices(layouts, k=3)
 
     def _extend(self):
-        """Adds a line that eager accepts in every call."""
+        """Adds a line that is usable in every call."""
         templates = self.random.choices([VIEWS, COMPUTATIONS, PRODUCTS, WRITES], [3, 6, 2, 2])[0]
         name = f"v{len(self.lines)}"
         for _ in range(8):
@@ -135,15 +135,23 @@ class Program:
             i, j = self.random.choices([-2, -1, 0, 1], k=2)
             k = self.random.randint(1, 3)
             line = f"{name} = {self.random.choice(templates).format(a=a, b=b, i=i, j=j, k=k)}"
-            function = self.function([*self.lines, line], [name])
-            try:
-                results = [function(*self.arguments(call))[0] for call in self.calls]
-            except (RuntimeError, IndexError):
-                continue
-            if all(0 < result.numel() < LARGEST for result in results):
+            if all(self._is_usable([*self.lines, line], name, call) for call in self.calls):
                 self.lines.append(line)
                 self.names.append(name)
                 return
+
+    def _is_usable(self, lines, name, call):
+        """Whether eager accepts the last line, and its result is more than rounding noise."""
+        try:
+            (result,) = self.function(lines, [name])(*self.arguments(call))
+            wide = [argument.double() for argument in self.arguments(call)]
+            (exact,) = self.function(lines, [name], torch.float64)(*wide)
+        except (RuntimeError, IndexError):
+            return False
+        if not 0 < result.numel() < LARGEST:
+            return False
+        scale = exact.square().mean().sqrt()
+        return not 0 < scale < 0.05 and (result - exact).abs().max() <= 1e-5 * scale
 
 
 def _tensor(shape, layout, generator):
@@ -171,23 +179,11 @@ def check(seed):
         for call in program.calls:
             args, reference_args = program.arguments(call), program.arguments(call)
             actual, expected = (args, fast(*args)), (reference_args, function(*reference_args))
-            exact = in_float64(_with_arguments(program), *program.arguments(call))
-            assert_matches(actual, expected, exact)
+            assert_matches(actual, expected)
             assert_same_aliasing(actual, expected)
     except Exception as error:
         setting = f"seed {seed}, dynamic={program.dynamic}, axes {program.axes}, call {call}"
         raise AssertionError(f"{setting}\n{program.source()}{error}") from error
-
-
-def _with_arguments(program):
-    """The program in float64, returning its arguments as well as its results."""
-
-    def function(*args):
-        namespace = {"torch": torch, "weight": program.weight.double()}
-        exec(program.source().replace(".float()", ""), namespace)
-        return args, namespace["program"](*args)
-
-    return function
 
 
 def main():
