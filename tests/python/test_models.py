@@ -3,12 +3,14 @@
 import pytest
 import torch
 from support import ENTRY_POINTS, assert_matches, in_float64, via_backend
+from torch.utils._pytree import tree_map_only
 
 from benchmarks.catalogue import CATALOGUE, ImageEntry, TextEntry, Unavailable
 from ferrule import _native, optimize
 
 # A prime, so that no tile or vector divides it.
 LENGTH = 19
+TEXT_MODELS = [name for name, entry in CATALOGUE.items() if isinstance(entry, TextEntry)]
 
 
 class Case:
@@ -109,9 +111,14 @@ def test_full_model_through_optimize_for_one_shape(name):
     case.check(optimize(case.model, (), arguments), arguments)
 
 
-@pytest.mark.parametrize(
-    "name", [name for name, entry in CATALOGUE.items() if isinstance(entry, TextEntry)]
-)
+@pytest.mark.parametrize("name", TEXT_MODELS)
+def test_text_of_one_token(name):
+    case = Case(name, tiny=True)
+    arguments = tree_map_only(torch.Tensor, lambda x: x[:, :1].clone(), case.arguments(2))
+    case.check(optimize(case.model, (), arguments), arguments)
+
+
+@pytest.mark.parametrize("name", TEXT_MODELS)
 def test_padding_is_not_fixed_by_an_example_without_any(name):
     case = Case(name, tiny=True)
     padded = case.arguments(3)

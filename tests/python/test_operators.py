@@ -26,6 +26,19 @@ def test_matches_eager_as_a_size_varies(name):
         assert_matches(fast(*args), group.compute(*args))
 
 
+@pytest.mark.parametrize("dynamic_shapes", [None, True])
+def test_scatters_touch_nothing_else_in_a_partial_vector(dynamic_shapes):
+    def scatter(x, rows):
+        marked = x.clone()
+        marked[rows[0], torch.arange(x.shape[1])] = 1
+        return x.scatter(0, rows, 5.0), x.scatter_add(0, rows, x[:1]), marked
+
+    for width in (7, 21):
+        args = torch.randn(4, width), torch.randint(1, 4, (1, width))
+        fast = ferrule.optimize(scatter, args, dynamic_shapes=dynamic_shapes)
+        assert_matches(fast(*args), scatter(*args))
+
+
 @pytest.mark.parametrize(
     ("function", "bad", "message"),
     [

@@ -173,10 +173,13 @@ void Writer::store(const Storage& storage, const std::vector<Expr>& index, Reg v
     code.store(value, advance(place.pointer, offset, dtype), lanes_.mask);
     return;
   }
-  // Backwards, so that the last real lane overwrites what the lanes past it wrote to its place.
-  for (int lane = lanes_.count - 1; lane >= 0; --lane) {
-    const Reg pointer = code.offset(place.pointer, inLane(offset, lane), byteSize(dtype));
-    code.store(code.extract(value, lane), pointer);
+  for (int lane = 0; lane < lanes_.count; ++lane) {
+    const Reg real =
+        code.less(code.integer(lane), lanes_.active ? lanes_.active : code.integer(lanes_.count));
+    code.when(real, [&] {
+      const Reg pointer = code.offset(place.pointer, inLane(offset, lane), byteSize(dtype));
+      code.store(code.extract(value, lane), pointer);
+    });
   }
 }
 

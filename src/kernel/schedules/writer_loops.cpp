@@ -69,9 +69,10 @@ Regs Writer::withLanes(Reg first, const Expr& extent, Lanes lanes, const Regs& c
                        const Step& step) {
   // Even a constant start needs a variable, since the lanes hang on it.
   const Expr position = names.fresh(extent);
-  if (position.constant()) return step(position, carried);
-  lanes.variable = idOf(position);
-  bindings_[lanes.variable] = first;
+  if (!position.constant()) {
+    lanes.variable = idOf(position);
+    bindings_[lanes.variable] = first;
+  }
   if (lanes.active) lanes.mask = code.firstLanes(lanes.active, lanes.count);
   const Lanes outer = std::exchange(lanes_, lanes);
   Regs results = step(position, carried);

@@ -1,5 +1,6 @@
 // Seeded random shapes through each schedule, against the reference. The tiles of every instruction
 // set run here, whatever the processor: LLVM splits or widens the vectors to fit it.
+// `--gtest_random_seed=N` draws other shapes.
 #include <ferrule/runtime.h>
 #include <gtest/gtest.h>
 
@@ -47,7 +48,8 @@ class ScheduleTest : public testing::TestWithParam<Isa> {
  protected:
   static void check(int cases, const std::function<void(Case&)>& write) {
     for (int number = 0; number < cases; ++number) {
-      Case example(1000 * static_cast<unsigned>(GetParam()) + number);
+      const unsigned run = 3 * GTEST_FLAG_GET(random_seed) + static_cast<unsigned>(GetParam());
+      Case example(100 * run + number);
       write(example);
       SCOPED_TRACE(concat(example.graph));
       checkCase(example);
@@ -156,6 +158,23 @@ TEST_P(ScheduleTest, Attention) {
     }
     c.output(c.builder.add(prim::Attention{0.2, c.coin()}, operands,
                            {c.dtype, {heads, queries, width}}));
+  });
+}
+
+TEST_P(ScheduleTest, AttentionToOneKey) {
+  check(1, [](Case& c) {
+    const std::vector<Value> operands = {c.input({5, 16}), c.input({1, 16}), c.input({1, 3})};
+    c.output(c.builder.add(prim::Attention{0.2, false}, operands, {c.dtype, {5, 3}}));
+  });
+}
+
+TEST_P(ScheduleTest, ShallowMatmul) {
+  check(8, [](Case& c) {
+    const Expr depth = c.oneOf({1, 6, 40});
+    const Expr columns = c.oneOf({1, 7, 24, 35, 72, 300});
+    const Value left = c.input({c.maybeSymbolic(c.pick(96, 110)), depth});
+    const Value sums = c.builder.matmul(left, c.weight({depth, columns}));
+    c.output(c.apply(ScalarOp::Add, sums, c.input(sums->sizes())));
   });
 }
 
