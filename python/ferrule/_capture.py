@@ -3,14 +3,14 @@
 import threading
 import types
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import torch
 
-from ferrule import _compat, _source, _tree
+from ferrule import _compat, _lowering, _source, _tree
 from ferrule._contract import Contract
-from ferrule._errors import Cause, UnsupportedError, refusal
+from ferrule._errors import Cause, UnsupportedError, refusal, summary
 from ferrule._functionalize import functionalize
 from ferrule._graph_text import Graph
 from ferrule._inputs import Inputs, Reader
@@ -30,6 +30,7 @@ class Model:
     function: Callable[[Sequence[Any]], Any]  # takes the leaves of a call
     weights: Weights
     state: Sequence[tuple[str, Any]] = ()  # Python state that the function may assign to
+    lowerings: _lowering.Lowerings = field(default_factory=_lowering.registered)
 
 
 @dataclass
@@ -80,7 +81,7 @@ class _Tracer:
         self._contract = contract
         self._leaves = leaves
         self._inputs = Inputs(fakes, contract, leaves)
-        self._recorder = Recorder(fakes, self, native, tick)
+        self._recorder = Recorder(fakes, self, native, model.lowerings, tick)
         self._positions = {value: index for index, value in self._inputs.values.items()}
         self._held: dict[Weight, Value] = {}
         self._reassigned: dict[Value, Value] = {}  # by `self.buffer = ...`
@@ -103,6 +104,13 @@ class _Tracer:
         return self._inputs.scalar(self._positions[value]) if value in self._positions else None
 
     def run(self) -> Capture:
+        try:
+            return self._trace()
+        finally:
+            if self._recorder.mistake is not None:
+                raise self._recorder.mistake
+
+    def _trace(self) -> Capture:
         recorder = self._recorder
         with Watcher(self._model.state) as watcher:
             tree, leaves = self._call(self._inputs.values)
@@ -176,12 +184,12 @@ class _Tracer:
         second_tree, second_leaves = self._call(second)
         fingerprints = Fingerprints()
 
-        def summary(calls: list[Call], arguments: dict[int, Value], results: list[Any]) -> Any:
+        def digest(calls: list[Call], arguments: dict[int, Value], results: list[Any]) -> Any:
             labels = {value: index for index, value in arguments.items()}
             items = [*results, *arguments.values(), *self._held.values()]
             return fingerprints.of(calls, labels, items)
 
-        same = summary(first_calls, first, leaves) == summary(recorder.calls, second, second_leaves)
+        same = digest(first_calls, first, leaves) == digest(recorder.calls, second, second_leaves)
         recorder.calls, recorder.written = first_calls, written
         return bool(same) and tree == second_tree
 
@@ -231,5 +239,4 @@ def _refuse(reason: str) -> NoReturn:
 def _summary(error: Exception) -> str:
     if isinstance(error, _compat.DATA_DEPENDENT_VALUE):
         return "Python code or a size depends on a tensor's values"
-    first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line}"
+    return summary(error)

@@ -48,6 +48,7 @@ class Parameter(NamedTuple):
     has_default: bool
     default: Any
     written: bool
+    keyword_only: bool
 
 
 # Schemas give the defaults of these types as the integers of C++ enumerations.
@@ -66,9 +67,18 @@ def parameters(operator: Operator) -> tuple[Parameter, ...]:
             kind = str(argument.real_type).removeprefix("Optional[").removesuffix("]")
             default = _ENUMERATED_DEFAULTS.get((kind, default), default)
         written = argument.alias_info is not None and argument.alias_info.is_write
-        return Parameter(argument.name, argument.has_default_value(), default, written)
+        has_default = argument.has_default_value()
+        return Parameter(argument.name, has_default, default, written, argument.kwarg_only)
 
     return tuple(map(convert, operator._schema.arguments))
+
+
+def overloads(operator: object) -> list[Operator]:
+    """What an overload, a packet or a `torch.library.custom_op` stands for. Empty for others."""
+    if isinstance(operator, torch._ops.OpOverloadPacket):
+        return [getattr(operator, name) for name in operator.overloads()]
+    operator = getattr(operator, "_opoverload", operator)
+    return [operator] if isinstance(operator, Operator) else []
 
 
 def is_mutating(operator: Operator) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from ferrule import _cache, _compat, _native
-from ferrule._errors import Cause, Error, refusal
+from ferrule._errors import FALLBACK_REMEDY, OPERATOR_REMEDY, Cause, Error, refusal
 from ferrule._graph_text import DTYPES
 from ferrule._progress import Progress
 
@@ -64,7 +64,9 @@ def load(
                 progress=progress.compiled,
             )
         except _native.Unsupported as error:
-            raise refusal(_cause(line, code_at) for line in str(error).splitlines()) from None
+            causes = [_cause(line, code_at) for line in str(error).splitlines()]
+            definable = all(cause.operator for cause in causes)
+            raise refusal(causes, OPERATOR_REMEDY if definable else FALLBACK_REMEDY) from None
         if dump is None:
             _cache.write(name, data)
         return _native.Program(data, store)

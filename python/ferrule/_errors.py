@@ -4,6 +4,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 FALLBACK_REMEDY = "Pass fallback=True to run in PyTorch what cannot be compiled."
+OPERATOR_REMEDY = (
+    "Pass fallback=True to run such operators in PyTorch, "
+    "or define them with ferrule.register_lowering."
+)
 
 
 class Error(RuntimeError):
@@ -35,6 +39,11 @@ def refusal(causes: Iterable[Cause], remedy: str = FALLBACK_REMEDY) -> Unsupport
     error = UnsupportedError(f"{describe(distinct)}\n{remedy}".rstrip())
     error._causes = distinct
     return error
+
+
+def summary(error: Exception) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}"
 
 
 def describe(causes: tuple[Cause, ...]) -> str:

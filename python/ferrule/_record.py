@@ -11,10 +11,10 @@ from typing import Any, NoReturn, Protocol
 
 import torch
 
-from ferrule import _compat, _rewrites, _source
+from ferrule import _compat, _lowering, _rewrites, _source
 from ferrule._compat import Operator
-from ferrule._errors import Cause, UnsupportedError, refusal
-from ferrule._trace import Call, Value, find, substitute
+from ferrule._errors import Cause, Error, UnsupportedError, refusal, summary
+from ferrule._trace import Call, Value, find, substitute, written_arguments
 
 aten = torch.ops.aten
 _CPU = torch.device("cpu")
@@ -42,6 +42,7 @@ class Recorder(_compat.TorchDispatchMode):
         fakes: _compat.Fakes,
         origins: Origins,
         native: Collection[str],
+        lowerings: _lowering.Lowerings,
         tick: Callable[[], object],
     ) -> None:
         super().__init__()
@@ -51,9 +52,11 @@ class Recorder(_compat.TorchDispatchMode):
         self.written: set[Value] = set()
         self.scalars: dict[Any, torch.Tensor] = {}  # the tensor that each float symbol came from
         self.refusals: list[Cause] = []  # kept as well as raised, since a model may catch errors
+        self.mistake: Error | None = None  # in a user's lowering; fallback must not hide it
         self.source: _source.Source | None = None  # if None, the line that is running
         self.decompositions_may_write = True
         self._native = native
+        self._lowerings = lowerings
         self._tick = tick
         self._active: list[Any] = []
         # By id, each with its tensor so that the id stays taken.
@@ -172,7 +175,9 @@ class Recorder(_compat.TorchDispatchMode):
         return self.bind(fake, value)
 
     def _translate(self, operator: Operator, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        result = _rewrites.rewrite(self, operator, args, kwargs)
+        result = self._lower(operator, args, kwargs)
+        if result is NotImplemented:
+            result = _rewrites.rewrite(self, operator, args, kwargs)
         if result is not NotImplemented:
             return result
         mutating = _compat.is_mutating(operator)
@@ -187,6 +192,48 @@ class Recorder(_compat.TorchDispatchMode):
             if decomposition is not None:
                 return self._decompose(operator, decomposition, args, kwargs)
         return self.record(operator, args, kwargs)
+
+    def _lower(self, operator: Operator, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        """Records the user's lowering, if there is one. Inside it, the operator is Ferrule's."""
+        function = self._lowerings.get(operator)
+        if function is None or function in self._active:
+            return NotImplemented
+
+        def fail(problem: str, cause: Exception | None = None) -> NoReturn:
+            mistake = _lowering.mistake(
+                function, operator, self.source or _source.Source(), problem
+            )
+            self.mistake = self.mistake or mistake
+            raise mistake from cause
+
+        def attempt(failure: str, step: Callable[..., Any], *arguments: Any) -> Any:
+            try:
+                return step(*arguments)
+            except (UnsupportedError, *_compat.DATA_DEPENDENT_VALUE):
+                raise
+            except Exception as error:
+                fail(f"{failure} {summary(error)}", error)
+
+        unchecked = "cannot be checked, because the operator's shape function raised"
+        expected = attempt(unchecked, self.infer, operator, args, kwargs)
+        operands = find(torch.Tensor, [*args, *kwargs.values()])
+        before, start = list(map(self.value, operands)), len(self.calls)
+        arguments = _lowering.with_defaults(function, operator, args, kwargs)
+        with torch.autocast("cpu", enabled=False):
+            result = attempt("raised", self.expand, function, function, *arguments)
+
+        writable = find(torch.Tensor, written_arguments(operator, args, kwargs))
+        read_only = {value.root for value in before} - {self.value(x).root for x in writable}
+        written = {value.root for call in self.calls[start:] for value in call.written()}
+        if written & read_only or before != list(map(self.value, operands)):
+            fail("changes an argument that the operator only reads")
+        if result is NotImplemented:
+            return result
+        if (problem := _lowering.mismatch(_parts(expected), _parts(result))) is not None:
+            fail(problem)
+        adopted = self._adopt(operator, args, _parts(expected), _parts(result))
+        assert adopted is not None
+        return _rebuild(expected, adopted)
 
     def expand(
         self, key: Any, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]

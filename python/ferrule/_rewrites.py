@@ -13,7 +13,14 @@ import torch
 
 from ferrule import _compat, _scalars
 from ferrule._compat import Operator, Size
-from ferrule._trace import Value, dense_strides, find, named_arguments, substitute
+from ferrule._trace import (
+    Value,
+    dense_strides,
+    find,
+    named_arguments,
+    substitute,
+    written_arguments,
+)
 
 if TYPE_CHECKING:
     from ferrule._record import Recorder
@@ -40,7 +47,7 @@ def _rule(operator: Operator) -> Rewrite | None:
     if torch.Tag.view_copy in operator.tags and operator.namespace == "aten":
         return _view_copy
     if _compat.is_mutating(operator) and not _compat.is_composite(operator):
-        return _resize_out
+        return _resize_out if operator.namespace in ("aten", "prims") else _custom_write
     return None
 
 
@@ -127,6 +134,27 @@ def _resize_out(recorder: "Recorder", operator: Operator, args: list[Any], kwarg
         fresh = recorder.expand(None, torch.empty_like, [tensor], {})
         recorder.bind(tensor, recorder.value(fresh))
     return NotImplemented
+
+
+def _custom_write(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    """A custom operator has no pure form, so it writes to copies, which are then copied back."""
+    targets = find(torch.Tensor, written_arguments(operator, args, kwargs))
+    roots = [recorder.value(x).root for x in find(torch.Tensor, [*args, *kwargs.values()])]
+    if any(roots.count(recorder.value(target).root) > 1 for target in targets):
+        recorder.refuse(operator, "it writes to memory that another of its arguments shares")
+    result = recorder.infer(operator, args, kwargs)
+    returned = find(torch.Tensor, [result])
+    if any(tensor is target for tensor in returned for target in targets):
+        recorder.refuse(operator, "it returns an argument that it writes to")
+    values = [Value.like(tensor) for tensor in returned]
+    copies = [Value(x.dtype, x.shape, dense_strides(x.shape)) for x in targets]
+    recorder.append(operator, args, kwargs, [*values, *copies])
+    recorder.calls[-1].on_copies = True
+    for tensor, value in zip(returned, values, strict=True):
+        recorder.bind(tensor, value)
+    for target, copy in zip(targets, copies, strict=True):
+        recorder.record(aten.copy_.default, [target, recorder.stand_in(copy)], {})
+    return result
 
 
 def _as_strided(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:

@@ -16,7 +16,7 @@ from ferrule._capture import Capture
 from ferrule._errors import Cause, UnsupportedError
 from ferrule._graph_text import DTYPES, Graph
 from ferrule._inputs import Reader
-from ferrule._trace import Call, Value, find, substitute
+from ferrule._trace import Call, Value, find, substitute, written_arguments
 
 aten = torch.ops.aten
 
@@ -150,13 +150,16 @@ def _piece_graph(graph: Graph, groups: list[list[Call]], index: int) -> Graph:
 
 
 def _run_in_torch(call: Call, tensors: dict[Value, Any], numbers: dict[int, Any]) -> None:
+    targets = find(Value, written_arguments(call.operator, call.args, call.kwargs))
+    copies = {value: tensors[value].detach().clone() for value in targets}
+
     def look_up(item: Any) -> Any:
-        return tensors[item] if isinstance(item, Value) else numbers[id(item)]
+        return copies.get(item, tensors[item]) if isinstance(item, Value) else numbers[id(item)]
 
     args, kwargs = substitute((Value, *_compat.SYMBOLIC), look_up, call.args, call.kwargs)
     operator = aten.reshape.default if call.operator is aten.view.default else call.operator
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
-        results = find(torch.Tensor, [operator(*args, **kwargs)])
+        results = find(torch.Tensor, [operator(*args, **kwargs), *copies.values()])
         # A view of an input would look like overlap to the piece that writes that input.
         results = [result.clone() for result in results] if operator.is_view else results
     tensors.update(zip(filter(None, call.results), results, strict=False))

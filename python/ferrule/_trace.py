@@ -66,6 +66,7 @@ class Call:
     kwargs: dict[str, Any]
     results: Sequence[Value | None]
     source: Source
+    on_copies: bool = False  # it writes to copies of its arguments, which are its last results
 
     def arguments(self) -> Iterator[tuple[_compat.Parameter, Any]]:
         return named_arguments(self.operator, self.args, self.kwargs)
@@ -74,9 +75,9 @@ class Call:
         return find(Value, [*self.args, *self.kwargs.values()])
 
     def written(self) -> list[Value]:
-        if not _compat.is_mutating(self.operator):
+        if self.on_copies or not _compat.is_mutating(self.operator):
             return []
-        return find(Value, [value for parameter, value in self.arguments() if parameter.written])
+        return find(Value, written_arguments(self.operator, self.args, self.kwargs))
 
 
 def named_arguments(
@@ -86,6 +87,10 @@ def named_arguments(
     for position, parameter in enumerate(_compat.parameters(operator)):
         given = position < len(args)
         yield parameter, args[position] if given else kwargs.get(parameter.name, parameter.default)
+
+
+def written_arguments(operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    return [value for item, value in named_arguments(operator, args, kwargs) if item.written]
 
 
 def find(kind: Any, items: Iterable[Any]) -> list[Any]:

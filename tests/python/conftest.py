@@ -18,6 +18,11 @@ def seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def no_lowerings(monkeypatch):
+    monkeypatch.setattr("ferrule._lowering._REGISTERED", {})
+
+
 @pytest.fixture
 def captures(monkeypatch):
     """The text of each graph that is captured during the test."""

@@ -34,7 +34,7 @@ def test_refusal_lists_every_operator_with_its_source_line(via):
     assert first.split()[:2] == ["ferrule_tests.foreign", f"test_errors.py:{line + 1}"]
     assert "y = foreign(x * 2)" in first
     assert "linalg_eigh" in second and f"test_errors.py:{line + 2}" in second
-    assert "fallback=True" in remedy
+    assert "fallback=True" in remedy and "ferrule.register_lowering" in remedy
 
 
 def branches_on_data(x):
