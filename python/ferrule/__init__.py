@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 from ferrule._errors import Error, UnsupportedError
 
 if TYPE_CHECKING:
+    from ferrule._explain import explain
     from ferrule._lowering import register_lowering
     from ferrule._module import Module, optimize
 
-__all__ = ["Error", "Module", "UnsupportedError", "optimize", "register_lowering"]
+__all__ = ["Error", "Module", "UnsupportedError", "explain", "optimize", "register_lowering"]
 
 # Imported on first use, because they import torch.
 _LAZY = {
     "Module": "ferrule._module",
+    "explain": "ferrule._explain",
     "optimize": "ferrule._module",
     "register_lowering": "ferrule._lowering",
 }

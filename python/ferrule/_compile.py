@@ -45,13 +45,17 @@ def public_errors() -> Iterator[None]:
 
 
 def load(
-    text: str, store: _native.Store, code_at: Callable[[str], str], progress: Progress
+    text: str,
+    store: _native.Store,
+    code_at: Callable[[str], str],
+    progress: Progress,
+    dump_root: str | None = None,
 ) -> _native.Program:
     """`code_at` gives the user's code at a location that the text mentions, for refusals."""
     isa = _instruction_set()
     with public_errors():
         name = _cache.key(text, _native.compiler_id(), isa)
-        dump = _dump(name, text)
+        dump = _dump(dump_root or os.environ.get("FERRULE_DUMP"), name, text)
         if dump is None and (data := _cache.read(name)) is not None:
             with contextlib.suppress(_native.BadProgram):
                 return _native.Program(data, store)
@@ -89,9 +93,8 @@ def _instruction_set() -> str:
     return chosen
 
 
-def _dump(name: str, text: str) -> str | None:
-    """Writes the text to a folder of its own under FERRULE_DUMP, if that is set."""
-    root = os.environ.get("FERRULE_DUMP")
+def _dump(root: str | None, name: str, text: str) -> str | None:
+    """Writes the text to a folder of its own under `root`, if there is one."""
     if not root:
         return None
     folder = Path(root) / name[:12]

@@ -8,15 +8,13 @@ from typing import Any, NoReturn
 import torch
 
 from ferrule import _compat, _dynamic_shapes, _options
-from ferrule._capture import Model
 from ferrule._contract import Contract
 from ferrule._errors import Error, UnsupportedError, refusal
+from ferrule._example import Example
 from ferrule._signature import Signature
-from ferrule._snapshot import Snapshot
 from ferrule._source import Source
 from ferrule._specializer import Specializer
 from ferrule._variant import MISS, Variant
-from ferrule._weights import Weights
 
 
 class Module(torch.nn.Module):
@@ -98,32 +96,14 @@ def optimize(
     Raises UnsupportedError if the model cannot be compiled exactly, unless `fallback` is true.
     """
     _options.check(fallback=fallback, target=target, precision=precision, tune=tune)
-    if not isinstance(args, tuple | list):
-        raise Error(f"args must be a tuple of example arguments, but is a {type(args).__name__}")
-    if not isinstance(kwargs, Mapping | None):
-        raise Error(f"kwargs must be a dict of example arguments, but is a {type(kwargs).__name__}")
-    exported = model if isinstance(model, torch.export.ExportedProgram) else None
-    function: Any = model if exported is None else exported.module()
-    if not callable(function):
-        raise Error(f"the model must be a module or a function, but is a {type(model).__name__}")
-
-    is_module = isinstance(function, torch.nn.Module)
-    signature = Signature(function.forward if is_module else function, args, kwargs or {})
-    examples = signature.flatten(args, kwargs or {})
-    if exported is not None and dynamic_shapes is None:
-        dims = _dynamic_shapes.of_exported(exported, examples)
-    else:
-        dims = _dynamic_shapes.parse(dynamic_shapes, signature, examples)
-    weights = Weights(live=False)
-    snapshot = Snapshot(function, weights)
-    traced = Model(signature.flat(snapshot.model), weights, snapshot.state)
-    specializer = Specializer(traced, Contract(signature.paths, examples, dims), fallback)
+    example = Example(model, args, kwargs, dynamic_shapes)
+    specializer = Specializer(example.model, example.contract, fallback)
     try:
-        _compile_ahead(specializer, examples)
+        _compile_ahead(specializer, example.leaves)
     except UnsupportedError as error:
         specializer.variants = ()
         specializer.give_up(error)
-    return Module(signature, specializer, snapshot.model)
+    return Module(example.signature, specializer, example.snapshot.model)
 
 
 def _compile_ahead(specializer: Specializer, examples: Sequence[Any]) -> None:

@@ -86,8 +86,9 @@ class Specializer:
             with self._autocast():
                 captured = capture(self.model, self.contract, leaves, native, progress.traced)
             try:
-                program = _compile.load(captured.text, self._store, captured.code_at, progress)
-                return Variant(captured, program, self.contract)
+                return Variant(
+                    captured, self._load(captured, captured.text, progress), self.contract
+                )
             except UnsupportedError as error:
                 attempts.append((captured, error))
                 refused = {cause.operator for cause in error._causes}
@@ -95,14 +96,13 @@ class Specializer:
                 return self._split(*attempts[0], progress)
             native -= refused
 
+    def _load(self, captured: Capture, text: str, progress: Progress) -> _native.Program:
+        return _compile.load(text, self._store, captured.code_at, progress)
+
     def _split(self, captured: Capture, error: UnsupportedError, progress: Progress) -> Variant:
         if not (self._fallback and self.may_split):
             raise error from None
-        program = SplitProgram(
-            captured,
-            error,
-            lambda text: _compile.load(text, self._store, captured.code_at, progress),
-        )
+        program = SplitProgram(captured, error, lambda text: self._load(captured, text, progress))
         self._warn(f"running part of the graph in PyTorch, because {describe(program.causes)}")
         return Variant(captured, program, self.contract)
 

@@ -5,6 +5,7 @@ capture's assumptions before anything runs, and the last one makes all the write
 """
 
 import itertools
+import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +23,7 @@ aten = torch.ops.aten
 
 
 @dataclass
-class _Piece:
+class Piece:
     program: _native.Program
     operands: list[Value]  # after the graph's own inputs
     strides: list[Reader]  # that the program expects of each operand
@@ -36,60 +37,84 @@ class SplitProgram:
         self, capture: Capture, error: UnsupportedError, load: Callable[[str], _native.Program]
     ) -> None:
         self.causes: tuple[Cause, ...] = ()
-        self._capture = capture
+        self.capture = capture
         while True:
             causes = tuple(dict.fromkeys(self.causes + error._causes))
             if causes == self.causes or not _can_split(capture.graph, causes):
                 raise error
             self.causes = causes
             try:
-                self._steps = self._plan(load)
+                self.steps = self._plan(load)
                 break
             except UnsupportedError as further:
                 error = further
-        calls = [step for step in self._steps if isinstance(step, Call)]
+        calls = [step for step in self.steps if isinstance(step, Call)]
         arguments = [[call.args, list(call.kwargs.values())] for call in calls]
         self._numbers = find(_compat.SYMBOLIC, arguments)
         self._read_numbers = capture.inputs.reader(self._numbers)
 
     def prepare(self, threads: int, /) -> None:
-        for step in self._steps:
-            if isinstance(step, _Piece):
+        for step in self.steps:
+            if isinstance(step, Piece):
                 step.program.prepare(threads)
 
     def try_run(self, inputs: Sequence[Any], threads: int, /) -> list[Any] | None:
-        first = self._steps[0]
-        assert isinstance(first, _Piece)
-        outputs = first.program.try_run(inputs, threads)
-        if outputs is None:
-            return None
-        capture = self._capture
+        outputs = self._first.program.try_run(inputs, threads)
+        return None if outputs is None else self._run_rest(inputs, outputs, threads, None)
+
+    def profile(self, inputs: Sequence[Any], threads: int, /) -> list[tuple[str, float]]:
+        """An operator that runs in PyTorch is one step."""
+        times = self._first.program.profile(inputs, threads)
+        self._run_rest(inputs, self._first.program.run(inputs, threads), threads, times)
+        return times
+
+    @property
+    def _first(self) -> Piece:
+        assert isinstance(self.steps[0], Piece)
+        return self.steps[0]
+
+    def _run_rest(
+        self,
+        inputs: Sequence[Any],
+        outputs: list[Any],
+        threads: int,
+        times: list[tuple[str, float]] | None,
+    ) -> list[Any]:
+        """`outputs` are those of the first piece."""
+        capture = self.capture
         tensors = dict(zip(capture.graph.inputs, inputs, strict=True))
         tensors.update(zip(capture.graph.weights, (w.tensor for w in capture.bound), strict=True))
-        tensors.update(zip(first.results, outputs, strict=True))
+        tensors.update(zip(self._first.results, outputs, strict=True))
         leaves = capture.inputs.leaves_from(inputs)
         numbers = dict(zip(map(id, self._numbers), self._read_numbers(leaves), strict=True))
-        for step in self._steps[1:]:
+        for step in self.steps[1:]:
             if isinstance(step, Call):
-                _run_in_torch(step, tensors, numbers)
+                start = time.perf_counter()
+                run_in_torch(step, tensors, numbers)
+                if times is not None:
+                    times.append((str(step.operator), time.perf_counter() - start))
                 continue
             pairs = zip(step.operands, step.strides, strict=True)
             operands = [_with_strides(tensors[value], read(leaves)) for value, read in pairs]
+            if times is not None:
+                times += step.program.profile([*inputs, *operands], threads)
+                if step is self.steps[-1]:
+                    break  # it has made the writes
             outputs = step.program.run([*inputs, *operands], threads)
             tensors.update(zip(step.results, outputs, strict=False))
         return outputs
 
-    def _plan(self, load: Callable[[str], _native.Program]) -> list[_Piece | Call]:
-        graph, inputs = self._capture.graph, self._capture.inputs
+    def _plan(self, load: Callable[[str], _native.Program]) -> list[Piece | Call]:
+        graph, inputs = self.capture.graph, self.capture.inputs
         groups = _alternate(graph.calls, self.causes)
         pieces = [_piece_graph(graph, groups, index) for index in range(0, len(groups), 2)]
-        steps: list[_Piece | Call] = []
+        steps: list[Piece | Call] = []
         for piece, in_torch in itertools.zip_longest(pieces, groups[1::2], fillvalue=None):
             assert piece is not None
             operands = [value for value in piece.inputs if value not in graph.inputs]
             strides = [inputs.reader(piece.strides[value]) for value in operands]
             results = [] if in_torch is None else [value for value, _ in piece.outputs]
-            steps.append(_Piece(load(inputs.text(piece)), operands, strides, results))
+            steps.append(Piece(load(inputs.text(piece)), operands, strides, results))
             steps += in_torch or []
         return steps
 
@@ -149,7 +174,7 @@ def _piece_graph(graph: Graph, groups: list[list[Call]], index: int) -> Graph:
     )
 
 
-def _run_in_torch(call: Call, tensors: dict[Value, Any], numbers: dict[int, Any]) -> None:
+def run_in_torch(call: Call, tensors: dict[Value, Any], numbers: dict[int, Any]) -> None:
     targets = find(Value, written_arguments(call.operator, call.args, call.kwargs))
     copies = {value: tensors[value].detach().clone() for value in targets}
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ostream>
 
+#include "kernel/plan/arena.h"
 #include "kernel/plan/steps.h"
 #include "support/error.h"
 
@@ -61,6 +62,43 @@ void keepPrepared(const Graph& graph, Plan& plan) {
   }
 }
 
+/// The lines that a kernel computes, and the buffers in memory that it reads and writes.
+void printUses(std::ostream& out, const Plan& plan, const Kernel& kernel) {
+  std::vector<std::string> sources;
+  for (const Value value : Contents(plan, kernel).computed) {
+    // These are shared between lines, or only say how another line's result is laid out.
+    if (value->is<prim::View, prim::Constant, prim::Index, prim::Copy>()) continue;
+    if (!value->source.empty()) addOnce(sources, value->source);
+  }
+  for (const std::string& source : sources) out << "  source " << source << '\n';
+  const auto print = [&](std::string_view verb, const std::vector<int>& buffers) {
+    for (const int id : buffers) {
+      if (kernel.local.contains(id)) continue;
+      const Buffer& buffer = plan.buffers[id];
+      out << "  " << verb << " b" << id << ' ' << buffer.elements.hint() * byteSize(buffer.dtype);
+      if (buffer.space == Buffer::Space::Input) out << " input " << buffer.position;
+      if (buffer.space == Buffer::Space::Output) out << " output " << buffer.position;
+      out << '\n';
+    }
+  };
+  std::vector<int> written;
+  for (const Stage& stage : kernel.stages) addOnce(written, stage.destination.buffer);
+  print("reads", buffersRead(plan, kernel));
+  print("writes", written);
+}
+
+int64_t typicalArenaBytes(const Plan& plan) {
+  std::vector<std::vector<int>> steps;
+  for (const Kernel& kernel : plan.kernels) {
+    if (!kernel.prepares) steps.push_back(buffersUsed(plan, kernel));
+  }
+  int64_t bytes = 0;
+  for (const auto& slot : planArena(plan, steps).slots) {
+    bytes += std::ranges::max(slot, {}, &Expr::hint).hint();
+  }
+  return bytes;
+}
+
 }  // namespace
 
 const Storage& Plan::storageOf(Value value) const {
@@ -107,7 +145,9 @@ std::string describe(const Plan& plan, const Kernel& kernel) {
   return main->source.empty() ? text : concat(text, ' ', main->source);
 }
 
+// python/ferrule/_plan.py reads this text. Sizes are in bytes, at the symbols' hints.
 std::ostream& operator<<(std::ostream& out, const Plan& plan) {
+  out << "arena " << typicalArenaBytes(plan) << '\n';
   for (const Kernel& kernel : plan.kernels) {
     out << (kernel.prepares ? "prepare " : "kernel ") << describe(plan, kernel) << '\n';
     if (kernel.stages.size() > 1) out << "  rows " << kernel.rows << '\n';
@@ -116,6 +156,7 @@ std::ostream& operator<<(std::ostream& out, const Plan& plan) {
       out << (kernel.local.contains(buffer) ? "  local b" : "  b") << buffer << '['
           << stage.destination.offset << "] = %" << stage.value->id << '\n';
     }
+    printUses(out, plan, kernel);
   }
   return out;
 }

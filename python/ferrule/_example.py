@@ -1,0 +1,48 @@
+"""A model and an example call, checked and made ready for capture."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ferrule import _dynamic_shapes
+from ferrule._capture import Model
+from ferrule._contract import Contract
+from ferrule._errors import Error
+from ferrule._signature import Signature
+from ferrule._snapshot import Snapshot
+from ferrule._weights import Weights
+
+
+class Example:
+    def __init__(
+        self,
+        model: Callable[..., Any] | torch.export.ExportedProgram,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any] | None,
+        dynamic_shapes: Any = None,
+    ) -> None:
+        if not isinstance(args, tuple | list):
+            kind = type(args).__name__
+            raise Error(f"args must be a tuple of example arguments, but is a {kind}")
+        if not isinstance(kwargs, Mapping | None):
+            kind = type(kwargs).__name__
+            raise Error(f"kwargs must be a dict of example arguments, but is a {kind}")
+        exported = model if isinstance(model, torch.export.ExportedProgram) else None
+        function: Any = model if exported is None else exported.module()
+        if not callable(function):
+            kind = type(model).__name__
+            raise Error(f"the model must be a module or a function, but is a {kind}")
+
+        is_module = isinstance(function, torch.nn.Module)
+        self.function = function
+        self.signature = Signature(function.forward if is_module else function, args, kwargs or {})
+        self.leaves = self.signature.flatten(args, kwargs or {})
+        if exported is not None and dynamic_shapes is None:
+            dims = _dynamic_shapes.of_exported(exported, self.leaves)
+        else:
+            dims = _dynamic_shapes.parse(dynamic_shapes, self.signature, self.leaves)
+        weights = Weights(live=False)
+        self.snapshot = Snapshot(function, weights)
+        self.model = Model(self.signature.flat(self.snapshot.model), weights, self.snapshot.state)
+        self.contract = Contract(self.signature.paths, self.leaves, dims)
