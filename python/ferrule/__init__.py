@@ -9,8 +9,17 @@ if TYPE_CHECKING:
     from ferrule._explain import explain
     from ferrule._lowering import register_lowering
     from ferrule._module import Module, optimize
+    from ferrule._verify import verify
 
-__all__ = ["Error", "Module", "UnsupportedError", "explain", "optimize", "register_lowering"]
+__all__ = [
+    "Error",
+    "Module",
+    "UnsupportedError",
+    "explain",
+    "optimize",
+    "register_lowering",
+    "verify",
+]
 
 # Imported on first use, because they import torch.
 _LAZY = {
@@ -18,6 +27,7 @@ _LAZY = {
     "explain": "ferrule._explain",
     "optimize": "ferrule._module",
     "register_lowering": "ferrule._lowering",
+    "verify": "ferrule._verify",
 }
 
 

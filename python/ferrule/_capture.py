@@ -2,7 +2,7 @@
 
 import threading
 import types
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -54,7 +54,7 @@ def capture(
     model: Model,
     contract: Contract,
     leaves: Sequence[Any],
-    native: Collection[str],
+    native: Container[str],
     tick: Callable[[], object],
 ) -> Capture:
     """Operators named in `native` are kept whole. Raises UnsupportedError."""
@@ -73,7 +73,7 @@ class _Tracer:
         model: Model,
         contract: Contract,
         leaves: Sequence[Any],
-        native: Collection[str],
+        native: Container[str],
         tick: Callable[[], object],
     ) -> None:
         fakes = _compat.Fakes()

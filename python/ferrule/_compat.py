@@ -135,9 +135,13 @@ def without_out(operator: Operator) -> Operator | None:
     )
 
 
-def has_decomposition(name: str) -> bool:
+def named(name: str) -> Operator:
     """For a name such as "aten.add.Tensor"."""
-    operator: Any = functools.reduce(getattr, name.split("."), torch.ops)
+    return cast(Operator, functools.reduce(getattr, name.split("."), torch.ops))
+
+
+def has_decomposition(name: str) -> bool:
+    operator = named(name)
     return is_composite(operator) or decomposition(operator) is not None
 
 

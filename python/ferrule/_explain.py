@@ -20,7 +20,7 @@ from ferrule._example import Example
 from ferrule._plan import Use, read_plan
 from ferrule._progress import Progress
 from ferrule._report import Report, Step
-from ferrule._specializer import Specializer
+from ferrule._specializer import QuietSpecializer
 from ferrule._split import Piece, SplitProgram
 from ferrule._trace import Call, Value
 from ferrule._variant import Variant
@@ -60,7 +60,7 @@ def explain(
             raise Error(f"the explanation cannot be written: {error}") from None
 
 
-class _Inspector(Specializer):
+class _Inspector(QuietSpecializer):
     """Compiles as `optimize` does, but keeps each program's capture and dump."""
 
     def __init__(self, example: Example, scratch: str) -> None:
@@ -74,9 +74,6 @@ class _Inspector(Specializer):
         program = _compile.load(text, self._store, captured.code_at, progress, root)
         self._loaded[program] = (captured, next(Path(root).iterdir()))
         return program
-
-    def _warn(self, message: str) -> None:
-        """The report says it instead."""
 
     def fill(self, report: Report) -> list[Path]:
         """Returns the dump of each program."""

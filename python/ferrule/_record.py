@@ -6,7 +6,7 @@ Writes are recorded as they are; `_functionalize` removes them afterwards.
 """
 
 import contextlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NoReturn, Protocol
 
 import torch
@@ -41,7 +41,7 @@ class Recorder(_compat.TorchDispatchMode):
         self,
         fakes: _compat.Fakes,
         origins: Origins,
-        native: Collection[str],
+        native: Container[str],
         lowerings: _lowering.Lowerings,
         tick: Callable[[], object],
     ) -> None:

@@ -180,6 +180,13 @@ class Specializer:
             warnings.warn(f"ferrule: {message}", stacklevel=2)
 
 
+class QuietSpecializer(Specializer):
+    """For tools, which report fallback in their own way."""
+
+    def _warn(self, message: str) -> None:
+        pass
+
+
 def _layouts(leaves: Sequence[Any]) -> Hashable:
     return tuple(
         (leaf.shape, leaf.stride()) if isinstance(leaf, torch.Tensor) else tuple(sizes_of(leaf))

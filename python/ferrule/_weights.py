@@ -1,7 +1,7 @@
 """The tensors that a model holds, as opposed to those that it is called with."""
 
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -43,6 +43,9 @@ class Weights:
         self._by_name: dict[str, Weight] = {}
         self._by_tensor = WeakIdKeyDictionary()
         self._by_view: dict[Hashable, Weight] = {}
+
+    def __iter__(self) -> Iterator[Weight]:
+        return iter(self._by_name.values())
 
     def written(self) -> list[Weight]:
         return [weight for weight in self._by_name.values() if weight.written]

@@ -1,0 +1,83 @@
+"""When a compiled result counts as equal to eager's."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+_TOLERANCE = 1e-4
+
+
+class Reference:
+    """Eager's results by key and, if they are needed, the same computed in float64."""
+
+    def __init__(self, run: Callable[[bool], Mapping[Any, Any]]) -> None:
+        """`run(wide)` computes the results, in float64 if `wide`."""
+        self._run = run
+        with torch.random.fork_rng(devices=[]):
+            before = torch.get_rng_state()
+            self.results = run(False)
+            self._is_random = not torch.equal(before, torch.get_rng_state())
+
+    def difference(self, key: Any, actual: Any) -> str | None:
+        """How `actual` differs from eager's result, if it does."""
+        expected = self.results[key]
+        if not isinstance(expected, torch.Tensor) or not isinstance(actual, torch.Tensor):
+            same = type(actual) is type(expected) and repr(actual) == repr(expected)
+            return None if same else f"it is {actual!r} where eager has {expected!r}"
+        if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+            kinds = [f"{x.dtype} of shape {[*x.shape]}" for x in (actual, expected)]
+            return f"it is {kinds[0]} where eager has {kinds[1]}"
+        if torch.equal(actual, expected):
+            return None
+        good = self._agreement(key, actual, expected)
+        if good.all():
+            return None
+        first = tuple((~good).nonzero()[0].tolist())
+        return (
+            f"{int((~good).sum())} of {good.numel()} elements differ; at {[*first]} it is "
+            f"{_number(actual[first])} where eager has {_number(expected[first])}"
+        )
+
+    def _agreement(self, key: Any, actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+        if not (expected.is_floating_point() or expected.is_complex()):
+            return actual == expected
+        rtol = max(_TOLERANCE, torch.finfo(expected.dtype).eps)
+        actual, expected = widen(actual), widen(expected)
+        atol = rtol * _root_mean_square(expected[expected.isfinite()].abs())
+        good = torch.isclose(actual, expected, rtol=rtol, atol=atol, equal_nan=True)
+        exact = None if good.all() else self._exact.get(key)
+        if isinstance(exact, torch.Tensor) and exact.shape == expected.shape:
+            # Where eager itself is beyond the tolerance, a result may be as far, but no further.
+            eager_error = (expected - exact).abs()
+            beyond = eager_error.isfinite() & (eager_error > atol + rtol * exact.abs())
+            if beyond.any():
+                good |= (actual - exact).abs() <= eager_error[beyond].max()
+        return good
+
+    @functools.cached_property
+    def _exact(self) -> Mapping[Any, Any]:
+        """Empty if the model cannot run in float64, or would draw other random numbers there."""
+        if not self._is_random:
+            with contextlib.suppress(Exception), torch.random.fork_rng(devices=[]):
+                return self._run(True)
+        return {}
+
+
+def widen(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy, in double precision unless it holds integers."""
+    inexact = tensor.is_floating_point() or tensor.is_complex()
+    dtype = torch.promote_types(tensor.dtype, torch.float64) if inexact else tensor.dtype
+    return tensor.detach().to(dtype, copy=True)
+
+
+def _root_mean_square(magnitudes: torch.Tensor) -> float:
+    largest = magnitudes.max().item() if magnitudes.numel() else 0.0
+    # Scaled, since the squares of float64's largest values overflow.
+    return largest * (magnitudes / largest).square().mean().sqrt().item() if largest else 0.0
+
+
+def _number(element: torch.Tensor) -> str:
+    return f"{element.item():.7g}" if element.is_floating_point() else str(element.item())

@@ -1,0 +1,115 @@
+"""`verify`: runs one call compiled and in eager PyTorch, and compares all that it does."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ferrule import _lowering, _tree
+from ferrule._copies import copy_all
+from ferrule._divergence import first_divergence
+from ferrule._errors import Error, UnsupportedError, refusal, summary
+from ferrule._example import Example
+from ferrule._snapshot import Snapshot
+from ferrule._specializer import Specializer
+from ferrule._tolerance import Reference, widen
+from ferrule._variant import MISS
+from ferrule._weights import Weights
+
+_LISTED = 5
+_NOTHING_COMPILED = "The whole model would run in PyTorch, so there is nothing to verify."
+
+
+def verify(
+    model: Callable[..., Any] | torch.export.ExportedProgram,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None = None,
+) -> None:
+    """Compares the compiled model with eager on this call: results, arguments and buffers.
+
+    Raises Error if they differ, naming the first operator that diverges and its source line.
+    Neither the model nor the arguments are changed.
+    """
+    example = Example(model, args, kwargs)
+    specializer = Specializer(example.model, example.contract, fallback=True)
+    try:
+        specializer.compile(example.leaves)
+    except UnsupportedError as error:
+        raise refusal(error._causes, _NOTHING_COMPILED) from None
+    reference = Reference(functools.partial(_run_eager, example))
+    leaves = copy_all(example.leaves)
+    with torch.random.fork_rng(devices=[]):
+        result = specializer(leaves)
+    if result is MISS:
+        raise UnsupportedError(_NOTHING_COMPILED)
+    actual = _effects(example, result, leaves, example.model.weights)
+    differences = _differences(actual, reference)
+    if differences:
+        if len(differences) > _LISTED:
+            differences[_LISTED:] = [f"and {len(differences) - _LISTED} more"]
+        listed = "".join(f"\n  {difference}" for difference in differences)
+        culprit = _culprit(Example(model, args, kwargs))  # with the state as it was before the call
+        raise Error(f"the compiled model differs from eager{listed}\n{culprit}")
+
+
+def _run_eager(example: Example, wide: bool) -> dict[str, Any]:
+    weights = Weights(live=False)
+    model = Snapshot(example.function, weights).model
+    if wide:
+        for weight in weights:
+            weight.tensor.data = widen(weight.tensor)
+    leaves = copy_all(example.leaves, widen if wide else torch.clone)
+    with torch.no_grad():
+        result = example.signature.flat(model)(leaves)
+    # The call may have assigned other tensors to the model's attributes, so look for them again.
+    state = Weights(live=True)
+    Snapshot(model, state)
+    return _effects(example, result, leaves, state)
+
+
+def _effects(
+    example: Example, result: Any, arguments: Sequence[Any], weights: Weights
+) -> dict[str, Any]:
+    """All that a call leaves behind, by name."""
+    results: list[Any] = []
+    paths = _tree.paths(_tree.flatten(result, results), "result")
+    named = zip(example.contract.names, arguments, strict=True)
+    return {
+        **dict(zip(paths, results, strict=True)),
+        **{f"argument '{name}'": x for name, x in named if isinstance(x, torch.Tensor)},
+        **{f"buffer '{weight.name}'": weight.tensor for weight in weights},
+    }
+
+
+def _differences(actual: Mapping[str, Any], reference: Reference) -> list[str]:
+    differences = []
+    for name in dict.fromkeys([*reference.results, *actual]):
+        if name in actual and name in reference.results:
+            if (difference := reference.difference(name, actual[name])) is not None:
+                differences.append(f"{name}: {difference}")
+        elif name.startswith("result"):
+            side = "the compiled model" if name in actual else "eager"
+            differences.append(f"{name}: only {side} returns it")
+    return differences
+
+
+def _culprit(example: Example) -> str:
+    try:
+        found = first_divergence(example)
+    except Exception as error:  # the differences must reach the user all the same
+        return f"The search for the first operator that diverges failed with {summary(error)}"
+    if found is None:
+        return (
+            "No operator diverges, so eager runs other operators than were captured. Look for "
+            "code that depends on torch.compiler.is_compiling() or on Python's state."
+        )
+    operator = found.call.operator
+    _, location, code, _ = found.call.source.cause(operator, "")
+    place = "  ".join(filter(None, [str(operator).removesuffix(".default"), location, code]))
+    lines = ["The first operator that diverges is", f"  {place}", f"  {found.difference}"]
+    if (function := example.model.lowerings.get(operator)) is not None:
+        lines.append(f"It is compiled with the lowering {_lowering.label(function)}.")
+    if found.only_when_fused:
+        lines.append("It diverges only when it is fused with the operators before it.")
+    return "\n".join(lines)
