@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from ferrule import _compat, _dynamic_shapes, _options
+from ferrule import _compat, _dynamic_shapes, _no_gradients, _options
 from ferrule._contract import Contract
 from ferrule._errors import Error, UnsupportedError, refusal
 from ferrule._example import Example
@@ -39,15 +39,24 @@ class Module(torch.nn.Module):
     @_compat.outside_dynamo
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         specializer = self._specializer
-        if specializer.variants:
-            leaves = self._signature.flatten(args, kwargs)
-            for index in self._tensors:
-                if type(leaves[index]) is not torch.Tensor:
-                    specializer.contract.check(leaves)
-                    break
-            result = specializer(leaves)
-            if result is not MISS:
-                return result
+        if not specializer.variants:
+            return self._guarded(None, args, kwargs)
+        leaves = self._signature.flatten(args, kwargs)
+        for index in self._tensors:
+            leaf = leaves[index]
+            if type(leaf) is not torch.Tensor or leaf.requires_grad:
+                specializer.contract.check(leaves)
+                return self._guarded(leaves, args, kwargs)
+        return self._run(leaves, args, kwargs)
+
+    def _guarded(self, leaves: list[Any] | None, args: Any, kwargs: Any) -> Any:
+        call = functools.partial(self._run, leaves, args, kwargs)
+        return _no_gradients.guarded(call, (args, kwargs), self._specializer.model.weights)
+
+    def _run(self, leaves: list[Any] | None, args: Any, kwargs: Any) -> Any:
+        result = MISS if leaves is None else self._specializer(leaves)
+        if result is not MISS:
+            return result
         with torch.no_grad():
             return self._eager(*args, **kwargs)
 
