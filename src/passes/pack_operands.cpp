@@ -52,7 +52,7 @@ Value packConvolution(GraphBuilder& builder, const Node& node, Value input, Valu
   conv.packed = true;
   conv.depthwise = weight->size(-2) == 1 && weight->size(-1) == 1 && weight->size(0) != 1 &&
                    conv.taps.back() <= kMostUnrolledTaps;
-  const Expr groups = weight->size(0);
+  const Expr& groups = weight->size(0);
   const Expr depth = product({weight->sizes().begin() + 1, weight->sizes().end() - 1});
   const Value packed =
       conv.depthwise

@@ -54,7 +54,7 @@ Value mergeTapsIntoChannels(GraphBuilder& builder, const Node& node, Value input
   prim::Convolution conv = *node.as<prim::Convolution>();
   const int axis = node.rank() - 2;
   const int64_t taps = conv.taps.back();
-  const Expr channels = input->size(-1);
+  const Expr& channels = input->size(-1);
   const Expr width = (node.size(axis) - 1) * conv.stride.back() + taps;
   const Value padded = builder.copy(padWidth(builder, input, conv.padding.back(), width));
 

@@ -10,7 +10,7 @@
 namespace ferrule::python {
 
 struct View {
-  DLTensor tensor = {};
+  DLTensor tensor = {.device = {kDLCPU, 0}};
   /// If set, keeps the memory alive. It is never consumed, so its destructor calls the deleter.
   Ref capsule;
   /// False if a write would not reach the original, or is forbidden.

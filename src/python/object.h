@@ -46,7 +46,7 @@ Ref call(PyObject* callable, Arguments... arguments) {
 
 /// Bytes that are not UTF-8 become replacement characters.
 inline Ref toPython(std::string_view text) {
-  return own(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+  return own(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
 }
 
 /// str(object)
@@ -142,7 +142,8 @@ PyType_Slot slot(int id, Function* function) {
 /// Python declares every method with one signature and calls it with the one that `flags` names.
 template <typename Function>
 PyMethodDef method(const char* name, Function* function, int flags) {
-  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(function)), flags, nullptr};
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function)), flags,
+          nullptr};
 }
 
 }  // namespace ferrule::python

@@ -8,10 +8,12 @@
 
 /* The libm functions that kernels may call, in the order of `ferrule_kernel_context.math`.
  * Each takes the stated number of doubles and returns a double. */
+/* clang-format off */
 #define FERRULE_MATH_FUNCTIONS(X)                                                                \
   X(fmod, 2) X(exp, 1) X(expm1, 1) X(log, 1) X(log1p, 1) X(log2, 1) X(log10, 1) X(pow, 2)        \
   X(sin, 1) X(cos, 1) X(tan, 1) X(asin, 1) X(acos, 1) X(atan, 1) X(atan2, 2) X(sinh, 1)          \
   X(cosh, 1) X(tanh, 1) X(asinh, 1) X(acosh, 1) X(atanh, 1) X(erf, 1) X(erfc, 1) X(lgamma, 1)
+/* clang-format on */
 
 /* One per worker thread and call. The runtime owns everything that it points to. */
 typedef struct ferrule_kernel_context {

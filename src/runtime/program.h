@@ -114,7 +114,8 @@ struct Program {
 
 /// Versioned and checksummed. The same program gives the same bytes.
 std::vector<uint8_t> serialize(const Program& program);
-/// Checks the version, the checksum and every reference, and throws `runtime::Failure` if one is bad.
+/// Checks the version, the checksum and every reference, and throws `runtime::Failure` if one is
+/// bad.
 Program deserialize(std::span<const uint8_t> bytes);
 
 }  // namespace ferrule::runtime

@@ -95,6 +95,7 @@ Results unbind(Call& call) {
   const auto count = static_cast<int64_t>(call.resultCount());
   call.requireLessEqual(count, x.size(axis), "index out of range");
   std::vector<Tensor> parts;
+  parts.reserve(count);
   for (int64_t position = 0; position < count; ++position) {
     parts.push_back(x.slice(axis, position, 1).reshape(call.sizes(position)));
   }

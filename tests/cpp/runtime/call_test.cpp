@@ -1,4 +1,5 @@
 // Calls through the C API: results, and every way in which arguments are refused.
+#include <bit>
 #include <thread>
 
 #include "runtime/harness.h"
@@ -196,9 +197,8 @@ TEST(Kernels, SeeTheThreadCountAndTheMathTable) {
                                                         ferrule_kernel_context* context, int64_t) {
     auto* y = static_cast<float*>(buffers[0]);
     y[0] = static_cast<float>(context->symbols[0]);
-    y[1] =
-        static_cast<float>(reinterpret_cast<double (*)(double, double)>(context->math[0])(7.5, 2));
-    y[2] = static_cast<float>(reinterpret_cast<double (*)(double)>(context->math[5])(1024));
+    y[1] = static_cast<float>(std::bit_cast<double (*)(double, double)>(context->math[0])(7.5, 2));
+    y[2] = static_cast<float>(std::bit_cast<double (*)(double)>(context->math[5])(1024));
   }));
   Host host(5);
   ASSERT_EQ(host.run(instance), kSuccess);

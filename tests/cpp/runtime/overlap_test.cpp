@@ -15,7 +15,8 @@ struct Matrix {
   std::array<int64_t, 2> strides;
 
   DLTensor view() {
-    return {.ndim = 2,
+    return {.device = {kDLCPU, 0},
+            .ndim = 2,
             .dtype = {kDLFloat, 32, 1},
             .shape = sizes.data(),
             .strides = strides.data(),
