@@ -16,6 +16,7 @@ from ferrule._errors import Error
 
 _DEFAULT_BYTES = 1 << 30
 _STALE_SECONDS = 3600
+_TAG_BYTES = 16
 # Only files with these names are ever deleted, whatever else the folder holds.
 _ENTRY = re.compile(r"[0-9a-f]{64}\.program")
 _TEMPORARY = re.compile(r"[0-9a-f]{64}\.\w+\.partial")
@@ -35,11 +36,11 @@ def read(name: str) -> bytes | None:
         return None
     with contextlib.suppress(OSError):
         os.utime(path)
-    return data
+    return data[_TAG_BYTES:] if data.startswith(_tag(name)) else None
 
 
 def write(name: str, data: bytes) -> None:
-    limit, folder = _limit(), _folder()
+    limit, folder, data = _limit(), _folder(), _tag(name) + data
     if len(data) > limit:
         return
     with contextlib.suppress(OSError):
@@ -53,6 +54,11 @@ def write(name: str, data: bytes) -> None:
         finally:
             Path(temporary).unlink(missing_ok=True)
         _trim(folder, limit)
+
+
+def _tag(name: str) -> bytes:
+    """Opens each entry, so that a sound program under another's name is not run."""
+    return bytes.fromhex(name)[:_TAG_BYTES]
 
 
 def _trim(folder: Path, limit: int) -> None:

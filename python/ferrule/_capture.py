@@ -169,11 +169,22 @@ class _Tracer:
                         _refuse(f"it assigns to '{name}', which is tied to another tensor")
                     continue
             others.append(name)
-        if others and not self._repeats(tree, leaves):
+        if others and (culprits := self._matter(others, tree, leaves)):
             _refuse(
-                f"it assigns to '{others[0]}', which changes what the next call does; "
+                f"it assigns to '{culprits[0]}', which changes what a later call does; "
                 "keep such state in a buffer of fixed shape"
             )
+
+    def _matter(self, assigned: list[str], tree: _tree.Tree | None, leaves: list[Any]) -> list[str]:
+        """The assignments that a later call may notice. A counter may only be counted on."""
+        second = Watcher(self._model.state)
+        if not self._repeats(tree, leaves):
+            return assigned
+        counters = second.blur_counters()
+        try:
+            return counters if counters and not self._repeats(tree, leaves) else []
+        except UnsupportedError:
+            return counters
 
     def _repeats(self, tree: _tree.Tree | None, leaves: list[Any]) -> bool:
         """Whether a second call, with the Python state that the first left, computes the same."""

@@ -1,5 +1,6 @@
 """Shows that a long compile is alive, on a terminal only."""
 
+import shutil
 import sys
 from types import TracebackType
 from typing import Any
@@ -15,7 +16,11 @@ class Progress:
         if sys.stderr is not None and sys.stderr.isatty():
             from tqdm import tqdm
 
+            # tqdm shows nothing on a terminal that reports a size of 0.
+            columns, rows = shutil.get_terminal_size()
             self._bar = tqdm(
+                ncols=columns or 80,
+                nrows=rows or 24,
                 delay=_DELAY_SECONDS,
                 leave=False,
                 miniters=0,

@@ -229,6 +229,8 @@ def _convolution(recorder: "Recorder", operator: Operator, args: list[Any], kwar
         return recorder.expand(operator, _compat.run_composite, [operator, True, *args], kwargs)
     image, weight, bias, *settings, transposed, extras, groups = args
     strides, paddings, dilations = settings
+    for size in (*weight.shape[2:], weight.shape[1]):
+        int(size)  # the lowering needs these fixed, and converting one adds that guard
 
     def at_hints(tensor: torch.Tensor) -> torch.Tensor:
         shape, steps = (list(map(_compat.hint, part)) for part in (tensor.shape, tensor.stride()))

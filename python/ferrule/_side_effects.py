@@ -7,7 +7,7 @@ that is found out by tracing a second time and comparing fingerprints.
 import contextlib
 import types
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from ferrule import _compat
 from ferrule._trace import Call, Value
@@ -19,6 +19,21 @@ class Change(NamedTuple):
     name: str
     before: Any
     after: Any
+
+
+class _Unknown:
+    """Stands for a number that differs at each call. It can be counted on, and nothing else."""
+
+    def __add__(self, other: object) -> "_Unknown":
+        return self if isinstance(other, int | float | _Unknown) else NotImplemented
+
+    __radd__ = __sub__ = __add__
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise TypeError("this number changes from call to call")
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("this number changes from call to call")
 
 
 class Watcher:
@@ -41,13 +56,28 @@ class Watcher:
                 holder.cell_contents = before[None]
 
     def changes(self) -> Iterator[Change]:
+        return (change for _, _, change in self._assignments())
+
+    def blur_counters(self) -> list[str]:
+        """Makes each number that has changed unreadable, and returns their names."""
+        names = []
+        for holder, key, (name, before, after) in list(self._assignments()):
+            if {type(before), type(after)} <= {int, float, bool} and before != after:
+                names.append(name)
+                if isinstance(holder, types.CellType):
+                    holder.cell_contents = _Unknown()
+                else:
+                    holder[key] = _Unknown()
+        return names
+
+    def _assignments(self) -> Iterator[tuple[Any, Any, Change]]:
         for name, holder, before in self._changed():
             after = _contents(holder)
             for key in {**before, **after}:
                 old, new = before.get(key, _ABSENT), after.get(key, _ABSENT)
                 if old is not new:
                     path = ".".join(str(part) for part in (name, key) if part not in ("", None))
-                    yield Change(path, old, new)
+                    yield holder, key, Change(path, old, new)
 
     def _changed(self) -> Iterator[tuple[str, Any, dict[Any, Any]]]:
         for name, holder, before in self._saved:

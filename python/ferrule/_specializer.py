@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from ferrule._errors import Error, UnsupportedError, describe
 from ferrule._progress import Progress
 from ferrule._split import SplitProgram
 from ferrule._variant import MISS, Variant
+from ferrule._witness import Witness
 
 VARIANT_LIMIT = 32
 
@@ -32,6 +33,7 @@ class Specializer:
         self._refused: dict[Hashable, None] = {}
         self._merged: dict[Hashable, Specializer] = {}
         self._warned: set[str] = set()
+        self._witness: Witness | None = None
 
     def __call__(self, leaves: Sequence[Any]) -> Any:
         """Returns MISS where the caller must fall back to PyTorch."""
@@ -83,8 +85,7 @@ class Specializer:
         native = _compile.native_operators()
         attempts: list[tuple[Capture, UnsupportedError]] = []
         while True:
-            with self._autocast():
-                captured = capture(self.model, self.contract, leaves, native, progress.traced)
+            captured = self._capture(leaves, native, progress)
             try:
                 return Variant(
                     captured, self._load(captured, captured.text, progress), self.contract
@@ -95,6 +96,20 @@ class Specializer:
             if not refused <= native or not all(map(_compat.has_decomposition, refused)):
                 return self._split(*attempts[0], progress)
             native -= refused
+
+    def _capture(
+        self, leaves: Sequence[Any], native: Collection[str], progress: Progress
+    ) -> Capture:
+        model, contract, autocast = self.model, self.contract, self._autocast
+
+        def run(leaves: Sequence[Any], tick: Callable[[], object] = lambda: None) -> Capture:
+            with autocast():
+                return capture(model, contract, leaves, native, tick)
+
+        captured = run(leaves, progress.traced)
+        if model.state:  # a snapshot; Dynamo guards the state of its own graphs
+            self._witness = Witness(run, leaves, captured.text)
+        return captured
 
     def _load(self, captured: Capture, text: str, progress: Progress) -> _native.Program:
         return _compile.load(text, self._store, captured.code_at, progress)
@@ -135,6 +150,8 @@ class Specializer:
             return result
 
     def _compile_and_run(self, leaves: Sequence[Any]) -> Any:
+        if self._witness is not None:
+            self._witness.check()
         try:
             variant = self.compile(leaves)
         except UnsupportedError as error:
@@ -144,20 +161,24 @@ class Specializer:
             return MISS
         result = variant.run(leaves)
         if result is MISS:
-            inputs = variant.inputs(leaves)
-            if inputs is not None and isinstance(variant.program, _native.Program):
-                variant.program.run(inputs, 1)  # raises, saying what does not fit
-            raise Error("a program does not fit the call that it was captured for")
+            raise Error(f"a program does not fit its own call: {variant.mismatch(leaves)}")
         return result
 
     def _with_context(self, error: UnsupportedError, leaves: Sequence[Any]) -> UnsupportedError:
+        """Says what the nearest program expects, since the call is the likeliest fault."""
         contract = self.contract
         changes = [
             f"argument '{name}' has shape {[*sizes_of(leaf)]} where the example had {[*sizes]}"
             for name, leaf, sizes in zip(contract.names, leaves, contract.sizes, strict=True)
             if tuple(sizes_of(leaf)) != sizes
         ]
-        error.args = (f"{', '.join(changes) or 'the strides differ'}, and then {error}",)
+        nearest = min(self.variants, key=lambda variant: variant.distance(leaves))
+        facts = filter(None, [nearest.mismatch(leaves), *changes])
+        error.args = (
+            f"{'; '.join(facts) or 'the strides differ'}\n"
+            f"For this call, {describe(error._causes)}\n"
+            "Check the arguments. If PyTorch accepts them, pass fallback=True to run it there.",
+        )
         return error
 
     def _run_overlapping(self, leaves: Sequence[Any], error: _native.Overlap) -> Any:

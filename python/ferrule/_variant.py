@@ -7,7 +7,7 @@ import torch
 
 from ferrule import _native
 from ferrule._capture import Capture
-from ferrule._contract import Contract
+from ferrule._contract import Contract, sizes_of
 from ferrule._split import SplitProgram
 
 MISS: Any = object()
@@ -25,6 +25,7 @@ class Variant:
         self._check = capture.python_check
         self._written = capture.written
         self._build_results = capture.build_results
+        self._ones = _ones(capture.inputs.sizes)
         self._live = [weight.tensor for weight in capture.live]
         self._arguments = list(capture.inputs.values)
         self._integers = [
@@ -51,6 +52,20 @@ class Variant:
             inputs[position] = _CARRIER.expand(inputs[position])
         return inputs + self._live
 
+    def distance(self, leaves: Sequence[Any]) -> int:
+        """How many sizes are 1 in the call or in the capture, but not in both."""
+        return len(self._ones ^ _ones([sizes_of(leaf) for leaf in leaves]))
+
+    def mismatch(self, leaves: Sequence[Any]) -> str:
+        """What the program expected of a call that it has just missed, if it can tell."""
+        inputs = self.inputs(leaves)
+        if inputs is not None and isinstance(self.program, _native.Program):
+            try:
+                self.program.run(inputs, 1)
+            except _native.Error as error:
+                return str(error)
+        return ""
+
     def run(self, leaves: Sequence[Any]) -> Any:
         """Returns MISS, having done nothing, if the call breaks an assumption of the capture."""
         inputs = self.inputs(leaves)
@@ -62,3 +77,12 @@ class Variant:
         for position in self._written:
             _increment_version(inputs[position])
         return self._build_results(outputs, inputs, leaves)
+
+
+def _ones(shapes: Sequence[Sequence[Any]]) -> set[tuple[int, int]]:
+    return {
+        (leaf, axis)
+        for leaf, sizes in enumerate(shapes)
+        for axis, size in enumerate(sizes)
+        if type(size) is int and size == 1
+    }

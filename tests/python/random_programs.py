@@ -65,6 +65,8 @@ COMPUTATIONS = [
     "{a}.roll({k}, {i})",
     "torch.nn.functional.pad({a}, ({k}, 1), value=0.5)",
     "{a}.index_select({i}, torch.tensor([0, {a}.shape[{i}] - 1, 0]))",
+    "{a}.gather({i}, picks({a}, {i}))",
+    "{a}.scatter_add({i}, picks({a}, {i}), {a} * 0.25)",
     "{a}.clone()",
 ]
 PRODUCTS = [
@@ -72,6 +74,8 @@ PRODUCTS = [
     "{a} @ {b}.transpose(-1, -2) / 4",
     "{a} @ weight[: {a}.shape[-1], : {k} * 11]",
     "torch.nn.functional.linear({a}, weight[: {k} * 7, : {a}.shape[-1]], weight[0, : {k} * 7])",
+    "attend({a}[None].tanh(), {b}[None].tanh(), {b}[None], is_causal={k} == 1)[0]",
+    "attend({a}[None].tanh(), {a}[None, ..., :{k}, :].tanh(), {a}[None, ..., -{k}:, :])[0]",
 ]
 WRITES = [
     "{a}.add_({b}.clone())",
@@ -81,8 +85,15 @@ WRITES = [
     "{a}[..., ::2].fill_({k})",
     "{a}.select({i}, 0).sub_({b}.mean())",
     "{a}.masked_fill_(positive, -1.0)",
+    "{a}.scatter_({i}, picks({a}, {i}).narrow({i}, 0, 1), {k})",
 ]
 PRELUDE = ["positive = x > 0"]
+
+
+def picks(tensor, axis):
+    """Positions along an axis, with repeats, which the compiler cannot see through."""
+    counts = torch.arange(tensor.numel()).view(tensor.shape)
+    return (counts * counts + 1) % tensor.shape[axis]
 
 
 class Program:
@@ -108,6 +119,7 @@ class Program:
 
     def function(self, lines=None, results=None, dtype=torch.float32):
         namespace = {"torch": torch, "weight": self.weight.to(dtype), "__name__": __name__}
+        namespace |= {"picks": picks, "attend": torch.nn.functional.scaled_dot_product_attention}
         exec(compile(self.source(lines, results), f"program{self.seed}.py", "exec"), namespace)
         return namespace["program"]
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -60,6 +61,37 @@ def test_a_damaged_entry_is_rebuilt(folder, compiles, damage):
     assert len(compiles) == 2 and entry.read_bytes() == good
 
 
+def test_an_entry_under_another_name_is_rebuilt(folder, compiles):
+    run(size=3)
+    (first,) = folder.iterdir()
+    run(size=4)
+    (second,) = set(folder.iterdir()) - {first}
+    first.write_bytes(second.read_bytes())
+    run(size=3)
+    assert len(compiles) == 3
+
+
+def test_killed_writers_leave_whole_entries(folder):
+    name = _cache.key("a")
+    writer = f"""
+from ferrule import _cache
+for step in range(100_000):
+    _cache.write({name!r}, bytes([step % 256]) * 1_000_000)
+    if step == 3:
+        print(flush=True)
+"""
+    command = [sys.executable, "-c", writer]
+    with (
+        subprocess.Popen(command, stdout=subprocess.PIPE) as first,
+        subprocess.Popen(command, stdout=subprocess.PIPE) as second,
+    ):
+        started = [process.stdout.readline() for process in (first, second)]
+        first.kill()
+        second.kill()
+    data = _cache.read(name)
+    assert all(started) and data == data[:1] * 1_000_000 != b""
+
+
 def test_an_unusable_folder_only_costs_speed(folder, compiles):
     folder.write_text("a file, not a folder")
     run()
@@ -86,7 +118,7 @@ def test_least_recently_used_entries_leave_first(folder, monkeypatch):
 
 
 def test_only_stale_temporary_files_are_removed(folder, monkeypatch):
-    monkeypatch.setenv("FERRULE_CACHE_BYTES", "10")
+    monkeypatch.setenv("FERRULE_CACHE_BYTES", "50")
     folder.mkdir()
     name = _cache.key("a")
     files = [folder / f"{name}.old.partial", folder / f"{name}.new.partial", folder / "notes.txt"]

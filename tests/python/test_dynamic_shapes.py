@@ -181,3 +181,18 @@ def test_the_number_of_programs_is_bounded(monkeypatch):
     with pytest.warns(UserWarning, match="more than 3 programs"):
         assert [fast(torch.ones(size))[0] for size in (3, 4, 5, 2)] == [3, 4, 5, 2]
     assert len(fast._specializer.variants) == 3
+
+
+def test_sizes_that_the_model_rejects_name_the_argument_and_what_was_expected():
+    example = torch.ones(1, 4), torch.ones(1, 4)
+    fast = ferrule.optimize(lambda ids, mask: ids * mask, example, dynamic_shapes=True)
+    with pytest.raises(ferrule.Error, match=r"argument '\w+': expected sizes \[2, \d\], got"):
+        fast(torch.ones(2, 8), torch.ones(2, 5))
+
+
+def test_a_convolution_fixes_the_taps_of_a_weight_that_is_an_argument():
+    convolve = torch.nn.functional.conv2d
+    args = torch.randn(2, 3, 9, 9), torch.randn(4, 3, 3, 3)
+    fast = ferrule.optimize(lambda x, w: convolve(x, w), args, dynamic_shapes=True)
+    args = torch.randn(3, 3, 7, 12), torch.randn(5, 3, 3, 3)
+    assert_matches(fast(*args), convolve(*args))

@@ -222,3 +222,38 @@ def test_assignments_that_change_nothing_are_accepted_and_undone(step):
 def test_state_outside_buffers_is_refused(step, name):
     with pytest.raises(ferrule.UnsupportedError, match=f"assigns to '{name}'"):
         ferrule.optimize(Remembers(step), (torch.ones(3),))
+
+
+@pytest.mark.parametrize("read", [lambda n: n > 2, lambda n: n == 9, lambda n: n % 5 == 0])
+def test_a_counter_that_is_read_is_refused(read):
+    calls = {"count": 0}
+
+    def step(x):
+        calls["count"] += 1
+        return x * 2 if read(calls["count"]) else x
+
+    with pytest.raises(ferrule.UnsupportedError, match=r"assigns to 'calls\.count'"):
+        ferrule.optimize(step, (torch.ones(3),))
+
+
+def test_a_counter_that_is_only_counted_on_is_accepted_and_undone():
+    calls = {"count": 0}
+
+    def step(x):
+        calls["count"] += 1
+        return x * 2
+
+    assert ferrule.optimize(step, (torch.ones(2),))(torch.ones(2)).tolist() == [2, 2]
+    assert calls == {"count": 0}
+
+
+def test_state_that_cannot_be_copied_may_not_change_before_a_later_capture():
+    class Settings:
+        scale = 1.0
+
+    x = torch.ones(2, 2)
+    fast = ferrule.optimize(lambda x: x * Settings.scale, (x,))
+    Settings.scale = 7.0
+    assert_matches(fast(x), x)
+    with pytest.raises(ferrule.Error, match="has changed since optimize"):
+        fast(x.t())
