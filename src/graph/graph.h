@@ -88,6 +88,10 @@ struct Reduce {
 struct Scan {
   ScalarOp op;
 };
+/// (source): the I64 positions that put the last axis in order. It is stable, and NaN is largest.
+struct Sort {
+  bool descending;
+};
 /// (source): the same elements, stored row-major in memory of their own. Only passes create it.
 struct Copy {
   /// Only the last axis has to be contiguous, and a source that is stored so is not copied.
@@ -122,8 +126,8 @@ struct Attention {
 
 using Primitive =
     std::variant<prim::Input, prim::Constant, prim::Undefined, prim::Index, prim::Map, prim::Check,
-                 prim::View, prim::Gather, prim::Scatter, prim::Reduce, prim::Scan, prim::Copy,
-                 prim::Matmul, prim::Convolution, prim::Attention>;
+                 prim::View, prim::Gather, prim::Scatter, prim::Reduce, prim::Scan, prim::Sort,
+                 prim::Copy, prim::Matmul, prim::Convolution, prim::Attention>;
 
 struct Node;
 /// A node is its one result. The graph owns it.

@@ -25,6 +25,7 @@ struct PrimitivePrinter {
   }
   void operator()(const prim::Reduce& p) const { out << "reduce " << p.op << ' ' << p.axes; }
   void operator()(const prim::Scan& p) const { out << "scan " << p.op; }
+  void operator()(const prim::Sort& p) const { out << (p.descending ? "sort descending" : "sort"); }
   void operator()(const prim::Copy& p) const { out << (p.rowsOnly ? "copy rows" : "copy"); }
   void operator()(const prim::Matmul& p) const { out << "matmul" << (p.packed ? " packed" : ""); }
   void operator()(const prim::Convolution& p) const {

@@ -82,6 +82,13 @@ class NodeVerifier {
     folds(scan.op);
   }
 
+  void operator()(const prim::Sort&) const {
+    takes(1);
+    require(node_.rank() > 0 && node_.dtype() == DType::I64, "a sort gives i64 along an axis");
+    require(accepts(ScalarOp::Less, operand(0)->dtype()), "the keys cannot be compared");
+    require(agree(operand(0)->sizes(), node_.sizes()), "wrong result sizes");
+  }
+
   void operator()(const prim::Copy&) const {
     takes(1);
     matches(0, node_.dtype(), node_.sizes());

@@ -20,7 +20,7 @@ const OperatorTable& operatorTable() {
     for (const auto addFamily :
          {addActivations, addArithmetic, addAssembly, addAttention, addConvolutions, addFactories,
           addGathers, addLogic, addMatmuls, addNormalizations, addPools, addReductions,
-          addResampling, addScatters, addUnaryMath, addViews}) {
+          addResampling, addScatters, addSorts, addUnaryMath, addViews}) {
       addFamily(all);
     }
     return all;

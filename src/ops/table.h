@@ -55,6 +55,7 @@ void addPools(OperatorTable& table);
 void addReductions(OperatorTable& table);
 void addResampling(OperatorTable& table);
 void addScatters(OperatorTable& table);
+void addSorts(OperatorTable& table);
 void addUnaryMath(OperatorTable& table);
 void addViews(OperatorTable& table);
 

@@ -292,3 +292,15 @@ def gradients(x, weight):
         "adaptive": aten._adaptive_avg_pool2d_backward(small, x),
         "max": aten.max_pool2d_with_indices_backward(small, x, *window, [1, 1], False, indices),
     }
+
+
+@group(lambda n: (special_floats(n)[0][:, ::5], torch.randn(n + 2, 37)))
+def sorts(ties, distinct):
+    integers = ties.nan_to_num(0, 9, -9).long()
+    return {
+        "stable": [tuple(x.sort(stable=True)) for x in (ties, ties.half(), integers, ties > 0)],
+        "descending": tuple(ties.sort(stable=True, descending=True)),
+        "columns": (tuple(distinct.sort(0)), distinct.argsort(0, descending=True)),
+        "topk": (tuple(distinct.topk(5)), tuple(distinct.topk(2, 0, largest=False))),
+        "one element": (tuple(distinct[0, 0].sort()), tuple(distinct[:, :1].topk(1))),
+    }

@@ -16,7 +16,7 @@ def test_matches_eager(name):
     assert_matches(ferrule.optimize(group.compute, args)(*args), group.compute(*args))
 
 
-@pytest.mark.parametrize("name", ["views", "assembly", "indexing", "pools", "resampling"])
+@pytest.mark.parametrize("name", ["views", "assembly", "indexing", "pools", "resampling", "sorts"])
 def test_matches_eager_as_a_size_varies(name):
     group = GROUPS[name]
     example = group.make(7)
@@ -62,7 +62,7 @@ def test_bad_values_raise_and_the_next_call_works(function, bad, message):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: x.sort(), "aten.sort"),
+        (lambda x: torch.special.bessel_j0(x), "aten.special_bessel_j0"),
         (lambda x: x.to(torch.complex64) * 2, "complex64"),
         (lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5), r"model\.eval\(\)"),
         (lambda x: F.conv1d(x.long(), x.long()), "i64 convolution"),

@@ -37,7 +37,7 @@ struct Stage {
 };
 
 struct Kernel {
-  /// A contraction, Scan or Scatter that has a schedule of its own, or null for plain loops.
+  /// A contraction, Scan, Sort or Scatter that has a schedule of its own, or null for plain loops.
   Value anchor = nullptr;
   /// With an anchor, one stage: its epilogue. That of a Scatter holds the updates and the storage
   /// of the Scatter. Without one, the stages run one after another on each of `rows` rows.

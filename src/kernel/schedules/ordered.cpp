@@ -1,4 +1,4 @@
-// Kernels whose elements have to be visited in order: scatters and scans.
+// Kernels whose elements have to be visited in order: scatters, scans and sorts.
 #include "graph/analysis.h"
 #include "kernel/schedules/elements.h"
 #include "kernel/schedules/schedules.h"
@@ -26,7 +26,77 @@ bool rowHasNoRepeats(Value scatter) {
   return false;
 }
 
+/// Whether key `a` belongs strictly ahead of key `b`.
+Reg precedes(Builder& code, Reg a, Reg b, bool descending) {
+  if (descending) std::swap(a, b);
+  const Reg onlyBIsNan =
+      code.apply(ScalarOp::And, {code.equal(a, a), code.apply(ScalarOp::NotEqual, {b, b})});
+  return code.apply(ScalarOp::Or, {code.less(a, b), onlyBIsNan});
+}
+
+Reg slot(Builder& code, Reg positions, Reg i) {
+  return code.offset(positions, i, byteSize(DType::I64));
+}
+
+/// Merges each two neighbouring runs of `width` positions, which are in the order of their keys.
+void mergeRuns(Builder& code, const Node& sort, Reg keys, Reg from, Reg to, Reg length, Reg width) {
+  const DType dtype = sort.operands[0]->dtype();
+  const Reg one = code.integer(1);
+  const auto key = [&](Reg position) {
+    return code.load({dtype}, code.offset(keys, position, byteSize(dtype)));
+  };
+  code.loop(code.integer(0), length, code.add(width, width), [&](Reg begin) {
+    const Reg middle = code.min(code.add(begin, width), length);
+    const Reg end = code.min(code.add(middle, width), length);
+    code.loop(begin, end, one, {begin, middle}, [&](Reg out, const Regs& next) {
+      const Reg left =
+          code.load(Type{}, slot(code, from, code.min(next[0], code.sub(middle, one))));
+      const Reg right = code.load(Type{}, slot(code, from, code.min(next[1], code.sub(end, one))));
+      const Reg ahead = precedes(code, key(right), key(left), sort.as<prim::Sort>()->descending);
+      const Reg wins = code.apply(ScalarOp::Or, {code.equal(next[0], middle), ahead});
+      const Reg takesRight = code.apply(ScalarOp::And, {code.less(next[1], end), wins});
+      code.store(code.select(takesRight, right, left), slot(code, to, out));
+      const Reg step = code.cast(takesRight, DType::I64);
+      return Regs{code.add(next[0], code.sub(one, step)), code.add(next[1], step)};
+    });
+  });
+}
+
 }  // namespace
+
+void scheduleSort(Writer& writer) {
+  constexpr int64_t kMostRounds = 62;
+  const Value sort = writer.kernel.anchor;
+  const DType dtype = sort->operands[0]->dtype();
+  const Expr& length = sort->size(-1);
+  Builder& code = writer.code;
+  const Reg keys = writer.scratch(length, byteSize(dtype));
+  const Regs start = {writer.scratch(length, byteSize(DType::I64)),
+                      writer.scratch(length, byteSize(DType::I64))};
+  forEachRow(writer, sort->sizes(), true, [&](const std::vector<Expr>& row) {
+    const auto at = [&](const Expr& position) {
+      std::vector<Expr> index = row;
+      index.push_back(position);
+      return index;
+    };
+    writer.loop(Span::whole(length), [&](const Expr& i) {
+      code.store(Elements(writer).get(sort->operands[0], at(i)), writer.advance(keys, i, dtype));
+      code.store(writer.scalar(i), slot(code, start[0], writer.scalar(i)));
+    });
+    const auto round = [&](const Expr& number, const Regs& lists) {
+      const Reg width = code.apply(ScalarOp::ShiftLeft, {code.integer(1), writer.scalar(number)});
+      const auto merge = [&] {
+        mergeRuns(code, *sort, keys, lists[0], lists[1], writer.scalar(length), width);
+        return Regs{lists[1], lists[0]};
+      };
+      return code.choose(code.less(width, writer.scalar(length)), merge, [&] { return lists; });
+    };
+    const Reg sorted = writer.loop(Span::whole(kMostRounds), start, round).front();
+    writer.loop(Span::whole(length), [&](const Expr& i) {
+      Elements(writer).finishAnchor(at(i), code.load(Type{}, slot(code, sorted, writer.scalar(i))));
+    });
+  });
+}
 
 void scheduleScatter(Writer& writer) {
   const Value scatter = writer.kernel.anchor;

@@ -13,6 +13,8 @@ Launch schedule(const Environment& environment, const Kernel& kernel) {
     scheduleMatmul(writer);
   } else if (anchor->is<prim::Attention>()) {
     scheduleAttention(writer);
+  } else if (anchor->is<prim::Sort>()) {
+    scheduleSort(writer);
   } else {
     anchor->is<prim::Scan>() ? scheduleScan(writer) : scheduleScatter(writer);
   }

@@ -11,6 +11,7 @@ Launch schedule(const Environment& environment, const Kernel& kernel);
 void scheduleLoops(Writer& writer);
 void scheduleScatter(Writer& writer);
 void scheduleScan(Writer& writer);
+void scheduleSort(Writer& writer);
 void scheduleMatmul(Writer& writer);
 void scheduleConvolution(Writer& writer);
 void scheduleDepthwise(Writer& writer);
