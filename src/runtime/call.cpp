@@ -111,6 +111,10 @@ void allocateOutputs(const Call& call) {
     checkReadable(output, subject);
     checkType(output, spec.type, spec.sizes.size(), subject);
     call.workspace.outputs[index] = data;
+    // A large result is usually memory never touched, and a fault per small page is slow.
+    int64_t bytes = spec.type.bits / 8;
+    for (const int64_t size : sizesOf(output)) bytes *= size;
+    os::preferHugePages(data, bytes);
   }
 }
 

@@ -43,13 +43,20 @@ Pages hugePages(int64_t bytes) {
   std::byte* aligned = mapped + before;
   if (before > 0) munmap(mapped, before);
   munmap(aligned + length, kHugePageBytes - before);
-  madvise(aligned, length, MADV_HUGEPAGE);  // small pages serve if this fails
+  preferHugePages(aligned, length);
   return {aligned, Unmap{static_cast<size_t>(length)}};
 }
 
 }  // namespace
 
 void Unmap::operator()(std::byte* address) const noexcept { munmap(address, bytes); }
+
+void preferHugePages(void* memory, int64_t bytes) {
+  const auto before = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(memory) % kHugePageBytes);
+  const int64_t length = (bytes - before) / kHugePageBytes * kHugePageBytes;
+  // Small pages serve if this fails.
+  if (length > 0) madvise(static_cast<std::byte*>(memory) + before, length, MADV_HUGEPAGE);
+}
 
 Pages allocatePages(int64_t bytes) {
   return bytes < kHugePageBytes / 4 ? smallPages(bytes) : hugePages(bytes);

@@ -23,6 +23,9 @@ constexpr int64_t kHugePageBytes = int64_t{2} << 20;
 /// matmul that streams its weights through small pages spends much of its time on TLB misses.
 Pages allocatePages(int64_t bytes);
 
+/// Asks for huge pages wherever whole ones fit in this memory. It changes no contents.
+void preferHugePages(void* memory, int64_t bytes);
+
 /// A copy of `code` that can be executed and cannot be written.
 Pages mapCode(std::span<const uint8_t> code);
 
