@@ -29,12 +29,12 @@ def captures(monkeypatch):
     from ferrule import _specializer
 
     texts = []
-    capture = _specializer.capture
+    capture = _specializer.Specializer._capture
 
     def record(*args):
         result = capture(*args)
         texts.append(result.text)
         return result
 
-    monkeypatch.setattr(_specializer, "capture", record)
+    monkeypatch.setattr(_specializer.Specializer, "_capture", record)
     return texts
