@@ -1,5 +1,4 @@
 // Calls through the C API: results, and every way in which arguments are refused.
-#include <bit>
 #include <thread>
 
 #include "runtime/harness.h"
@@ -45,6 +44,7 @@ TEST_F(Sum, HonoursAnOffsetAndAbsentStrides) {
 
 TEST_F(Sum, ServesConcurrentCallsOfVaryingSizes) {
   std::vector<std::jthread> callers;
+  callers.reserve(4);
   for (int64_t caller = 0; caller < 4; ++caller) {
     callers.emplace_back([&, caller] {
       Host own(2);
@@ -197,8 +197,9 @@ TEST(Kernels, SeeTheThreadCountAndTheMathTable) {
                                                         ferrule_kernel_context* context, int64_t) {
     auto* y = static_cast<float*>(buffers[0]);
     y[0] = static_cast<float>(context->symbols[0]);
-    y[1] = static_cast<float>(std::bit_cast<double (*)(double, double)>(context->math[0])(7.5, 2));
-    y[2] = static_cast<float>(std::bit_cast<double (*)(double)>(context->math[5])(1024));
+    const auto function = [&](int index) { return const_cast<void*>(context->math[index]); };
+    y[1] = static_cast<float>(reinterpret_cast<double (*)(double, double)>(function(0))(7.5, 2));
+    y[2] = static_cast<float>(reinterpret_cast<double (*)(double)>(function(5))(1024));
   }));
   Host host(5);
   ASSERT_EQ(host.run(instance), kSuccess);
