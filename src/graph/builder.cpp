@@ -1,19 +1,12 @@
 #include "graph/builder.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "graph/analysis.h"
 #include "support/error.h"
 
 namespace ferrule {
 namespace {
-
-std::vector<int> identityOrder(int rank) {
-  std::vector<int> order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
 
 int wrapAxis(int axis, int rank) {
   FERRULE_CHECK(axis >= -rank && axis < rank, "axis ", axis, " of a tensor of rank ", rank);
@@ -175,7 +168,7 @@ Value GraphBuilder::reshape(Value source, const Shape& sizes) {
 }
 
 Value GraphBuilder::permute(Value source, const std::vector<int>& order) {
-  FERRULE_CHECK(std::ranges::is_permutation(order, identityOrder(source->rank())), "a bad order");
+  FERRULE_CHECK(std::ranges::is_permutation(order, axisRange(0, source->rank())), "a bad order");
   Shape sizes;
   std::vector<Expr> index(order.size());
   for (const int axis : order) {
@@ -248,7 +241,7 @@ Value GraphBuilder::concatenate(const std::vector<Value>& parts, int axis) {
 Value GraphBuilder::reduce(ScalarOp op, Value source, const std::vector<int>& axes) {
   std::vector<bool> folded(source->rank(), false);
   for (const int axis : axes) folded[wrapAxis(axis, source->rank())] = true;
-  std::vector<int> order = identityOrder(source->rank());
+  std::vector<int> order = axisRange(0, source->rank());
   const auto count = static_cast<int>(
       std::ranges::stable_partition(order, [&](int axis) { return !folded[axis]; }).size());
   if (count == 0) return source;
@@ -258,7 +251,7 @@ Value GraphBuilder::reduce(ScalarOp op, Value source, const std::vector<int>& ax
 }
 
 Value GraphBuilder::scan(ScalarOp op, Value source, int axis) {
-  std::vector<int> order = identityOrder(source->rank());
+  std::vector<int> order = axisRange(0, source->rank());
   std::swap(order[wrapAxis(axis, source->rank())], order.back());
   const Value moved = permute(source, order);
   return permute(add(prim::Scan{op}, {moved}, moved->type), order);

@@ -2,6 +2,7 @@
 #include "graph/expr.h"
 
 #include <algorithm>
+#include <numeric>
 #include <ostream>
 
 #include "graph/expr_internal.h"
@@ -268,6 +269,14 @@ std::ostream& operator<<(std::ostream& out, const Expr& expr) {
     first = false;
   }
   return out;
+}
+
+bool mayEqual(const Expr& a, const Expr& b) { return (a - b).constant().value_or(0) == 0; }
+
+std::vector<int> axisRange(int first, int end) {
+  std::vector<int> axes(std::max(end - first, 0));
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
 }
 
 Expr product(const Shape& sizes) {

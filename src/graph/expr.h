@@ -103,6 +103,8 @@ Expr roundUp(const Expr& a, const Expr& multiple);
 
 /// True only if `a <= b` for all values of the symbols and variables.
 bool provablyLessEqual(const Expr& a, const Expr& b);
+/// False only if the sizes provably differ. Equal symbolic sizes may be spelled differently.
+bool mayEqual(const Expr& a, const Expr& b);
 /// `a / b` if `b` is a single term that divides every term of `a`, or `a` is a multiple of `b`.
 std::optional<Expr> exactDiv(const Expr& a, const Expr& b);
 
@@ -111,6 +113,8 @@ std::ostream& operator<<(std::ostream& out, const Expr& expr);
 using Shape = std::vector<Expr>;
 
 Expr product(const Shape& sizes);
+/// `first, first + 1, ..., end - 1`
+std::vector<int> axisRange(int first, int end);
 /// Row-major strides.
 Shape denseStrides(const Shape& sizes);
 /// One variable per axis, with ids `first`, `first + 1`, ...

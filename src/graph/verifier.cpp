@@ -7,11 +7,7 @@
 namespace ferrule {
 namespace {
 
-bool agree(const Expr& a, const Expr& b) { return a == b || !(a - b).constant(); }
-
-bool agree(const Shape& a, const Shape& b) {
-  return std::ranges::equal(a, b, [](const Expr& x, const Expr& y) { return agree(x, y); });
-}
+bool agree(const Shape& a, const Shape& b) { return std::ranges::equal(a, b, mayEqual); }
 
 Shape leading(Value value, int dropped) {
   return {value->sizes().begin(), value->sizes().end() - std::min(dropped, value->rank())};
@@ -98,10 +94,10 @@ class NodeVerifier {
     takes(2);
     contracts(2);
     require(agree(leading(operand(0), 1), leading(&node_, 1)), "rows differ");
-    require(agree(operand(0)->size(-1), operand(1)->size(-2)), "inner sizes differ");
+    require(mayEqual(operand(0)->size(-1), operand(1)->size(-2)), "inner sizes differ");
     if (matmul.packed) return;
     require(agree(leading(operand(1), 2), leading(&node_, 2)), "batches differ");
-    require(agree(operand(1)->size(-1), node_.size(-1)), "columns differ");
+    require(mayEqual(operand(1)->size(-1), node_.size(-1)), "columns differ");
   }
 
   void operator()(const prim::Convolution& conv) const {
@@ -115,8 +111,8 @@ class NodeVerifier {
     if (conv.packed) return;
     const Value weight = operand(1);
     require(weight->rank() == node_.rank() + 1, "wrong rank of weight");
-    require(agree(weight->size(0) * weight->size(-2), operand(0)->size(-1)), "channels differ");
-    require(agree(weight->size(0) * weight->size(-1), node_.size(-1)), "features differ");
+    require(mayEqual(weight->size(0) * weight->size(-2), operand(0)->size(-1)), "channels differ");
+    require(mayEqual(weight->size(0) * weight->size(-1), node_.size(-1)), "features differ");
   }
 
   void operator()(const prim::Attention&) const {
@@ -126,7 +122,7 @@ class NodeVerifier {
     require(agree(leading(operand(0), 1), leading(&node_, 1)), "queries differ");
     require(agree(leading(operand(1), 1), leading(operand(2), 1)), "keys and values differ");
     require(agree(leading(operand(1), 2), leading(&node_, 2)), "batches differ");
-    require(agree(operand(0)->size(-1), operand(1)->size(-1)), "head sizes differ");
+    require(mayEqual(operand(0)->size(-1), operand(1)->size(-1)), "head sizes differ");
     if (node_.operands.size() == 3) return;
     Shape scores = node_.sizes();
     scores.back() = operand(1)->size(-2);
@@ -180,7 +176,8 @@ class NodeVerifier {
   void usesOwnAxes(const Expr& expr) const {
     expr.forEachAtom([&](const Atom& atom) {
       if (atom.kind != Atom::Kind::Variable) return;
-      require(atom.id < node_.rank() && agree(atom.a, node_.size(atom.id)), "a foreign variable");
+      require(atom.id < node_.rank() && mayEqual(atom.a, node_.size(atom.id)),
+              "a foreign variable");
     });
   }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
 
 #include "support/error.h"
 
@@ -117,14 +116,6 @@ Tensor Tensor::count(const std::vector<int>& axes) const {
 
 Tensor Tensor::mean(const std::vector<int>& axes) const {
   return reduceKeeping(ScalarOp::Add, axes) / count(axes);
-}
-
-bool mayEqual(const Expr& a, const Expr& b) { return (a - b).constant().value_or(0) == 0; }
-
-std::vector<int> axisRange(int first, int end) {
-  std::vector<int> axes(std::max(end - first, 0));
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
 }
 
 Shape broadcastSizes(const Shape& a, const Shape& b) {

@@ -89,10 +89,6 @@ struct Operand {
   Scalar number;
 };
 
-/// False only if the sizes provably differ. Equal symbolic sizes may be spelled differently.
-bool mayEqual(const Expr& a, const Expr& b);
-/// `first, first + 1, ..., end - 1`
-std::vector<int> axisRange(int first, int end);
 Shape broadcastSizes(const Shape& a, const Shape& b);
 /// What Add and Mul mean on `dtype`: on Bool they are *or* and *and*, spelled Max and Min.
 ScalarOp onDType(ScalarOp op, DType dtype);

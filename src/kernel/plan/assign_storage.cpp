@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 #include <ranges>
 
 #include "kernel/plan/accesses.h"
@@ -10,11 +9,7 @@ namespace {
 
 constexpr int kNone = -1;
 
-std::vector<int> rowMajor(Value value) {
-  std::vector<int> order(value->rank());
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
+std::vector<int> rowMajor(Value value) { return axisRange(0, value->rank()); }
 
 /// The offset of each element when the axes are nested in this order.
 Expr denseOffset(Value value, const std::vector<int>& order) {
