@@ -18,9 +18,12 @@ const OperatorTable& operatorTable() {
   static const OperatorTable table = [] {
     OperatorTable all;
     for (const auto addFamily :
-         {addActivations, addArithmetic, addAssembly, addAttention, addConvolutions, addFactories,
-          addGathers, addLogic, addMatmuls, addNormalizations, addPools, addReductions,
-          addResampling, addScatters, addSorts, addUnaryMath, addViews}) {
+         {addActivations,  addArithmetic, addAssembly,         addAttention,      addBackward,
+          addConvolutions, addFactories,  addFourier,          addGathers,        addLinearAlgebra,
+          addLogic,        addLosses,     addMatmuls,          addNormalizations, addPools,
+          addRandom,       addReductions, addResampling,       addSampling,       addScatters,
+          addSelections,   addSorts,      addSpecialFunctions, addStatistics,     addUnaryMath,
+          addViews}) {
       addFamily(all);
     }
     return all;

@@ -1,0 +1,8 @@
+// Random numbers.
+#include "ops/table.h"
+
+namespace ferrule::ops {
+
+void addRandom(OperatorTable& /*table*/) {}
+
+}  // namespace ferrule::ops
