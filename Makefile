@@ -4,7 +4,7 @@ JOBS ?= $(shell nproc)
 DIST ?= dist
 BIN := $(CURDIR)/.venv/bin
 
-.PHONY: demo test setup build bench lint wheel
+.PHONY: demo test setup build bench conformance lint wheel
 .NOTPARALLEL:
 
 demo: build
@@ -26,6 +26,9 @@ build/build.ninja: | setup
 bench: build
 	@scripts/setup.sh bench
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
+
+conformance: build
+	$(BIN)/python -m tests.conformance --jobs $(JOBS) --page docs/operators.md $(CONFORMANCE_ARGS)
 
 lint: build/build.ninja
 	@scripts/setup.sh lint

@@ -13,8 +13,11 @@ _TOLERANCE = 1e-4
 class Reference:
     """Eager's results by key and, if they are needed, the same computed in float64."""
 
-    def __init__(self, run: Callable[[bool], Mapping[Any, Any]]) -> None:
+    def __init__(
+        self, run: Callable[[bool], Mapping[Any, Any]], double_tolerance: float = _TOLERANCE
+    ) -> None:
         """`run(wide)` computes the results, in float64 if `wide`."""
+        self._double_tolerance = double_tolerance
         self._run = run
         with torch.random.fork_rng(devices=[]):
             before = torch.get_rng_state()
@@ -44,14 +47,16 @@ class Reference:
     def _agreement(self, key: Any, actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
         if not (expected.is_floating_point() or expected.is_complex()):
             return actual == expected
-        rtol = max(_TOLERANCE, torch.finfo(expected.dtype).eps)
+        limits = torch.finfo(expected.dtype)
+        rtol = self._double_tolerance if limits.bits == 64 else max(_TOLERANCE, limits.eps)
         actual, expected = widen(actual), widen(expected)
         atol = rtol * _root_mean_square(expected[expected.isfinite()].abs())
         good = torch.isclose(actual, expected, rtol=rtol, atol=atol, equal_nan=True)
         exact = None if good.all() else self._exact.get(key)
         if isinstance(exact, torch.Tensor) and exact.shape == expected.shape:
-            # Where eager itself is beyond the tolerance, a result may be as far, but no further.
             eager_error = (expected - exact).abs()
+            good |= eager_error.isfinite() & ((actual - exact).abs() <= eager_error)
+            # Where eager itself is beyond the tolerance, a result may be as far, but no further.
             beyond = eager_error.isfinite() & (eager_error > atol + rtol * exact.abs())
             if beyond.any():
                 good |= (actual - exact).abs() <= eager_error[beyond].max()

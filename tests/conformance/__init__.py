@@ -1,0 +1,1 @@
+"""Runs PyTorch's OpInfo database through Ferrule. docs/operators.md describes the method."""

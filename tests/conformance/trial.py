@@ -1,0 +1,159 @@
+"""Runs one sample in eager PyTorch and compiled, and judges the result."""
+
+import functools
+from typing import NamedTuple
+
+import torch
+
+import ferrule
+from ferrule._errors import summary
+from ferrule._tolerance import Reference
+from tests.conformance import randomness
+from tests.conformance.unspecified import specified
+
+NATIVE, REFUSED, UNCAPTURABLE, WRONG = "native", "refused", "uncapturable", "wrong"
+INVALID = "invalid"  # eager itself raises
+FLOAT64_TOLERANCE = 1e-8  # below float32's rounding, so that computing in float32 is noticed
+
+
+class Outcome(NamedTuple):
+    status: str
+    reason: str = ""
+
+
+def judge(name, dtype, sample):
+    """Any exception but a refusal, where eager succeeds, is wrong."""
+    eager = functools.cache(lambda wide: _Run(name, sample, sample.function(wide), wide))
+    try:
+        eager(False)
+    except Exception as error:
+        return Outcome(INVALID, summary(error))
+    try:
+        return _compare(name, dtype, sample, eager)
+    except ferrule.UnsupportedError as error:
+        cause = error._causes[0]
+        parts = (cause.operator.removesuffix(".default"), cause.reason)
+        return Outcome(REFUSED, ": ".join(filter(None, parts)))
+    except Exception as error:
+        return Outcome(WRONG, summary(error))
+
+
+def is_capturable(sample):
+    class Wrapper(torch.nn.Module):
+        def forward(self, *tensors):
+            return function(*tensors)
+
+    function = sample.function()
+    try:
+        torch.export.export(Wrapper(), sample.tensors())
+    except Exception:
+        return False
+    return True
+
+
+class _Run:
+    """One call on fresh copies of the sample's tensors."""
+
+    def __init__(self, name, sample, function, wide=False, seed=0):
+        self._name, self._sample = name, sample
+        self.arguments = sample.tensors(wide)
+        before = torch.default_generator.manual_seed(seed).get_state()
+        self.result = function(*self.arguments)
+        self.is_random = not torch.equal(before, torch.default_generator.get_state())
+
+    @functools.cached_property
+    def observations(self):
+        """The result and the arguments afterwards, leaf by leaf."""
+        found = dict(_leaves("result", specified(self._name, self._sample, self.result)))
+        for position, argument in enumerate(self.arguments):
+            if argument is not self.result:
+                found[f"tensor {position} afterwards"] = _dense(argument)
+        return found
+
+    def aliases(self):
+        """For each tensor in the result, the first argument whose memory it shares."""
+        owners = [_memory(argument) for argument in self.arguments]
+        return [
+            owners.index(memory) if (memory := _memory(tensor)) and memory in owners else None
+            for tensor in self._tensors()
+        ]
+
+    def strides(self):
+        return [
+            [step for size, step in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
+            for tensor in self._tensors()
+            if tensor.numel() > 0
+        ]
+
+    def _tensors(self):
+        return [x for _, x in _leaves("", self.result) if isinstance(x, torch.Tensor)]
+
+
+def _compare(name, dtype, sample, eager):
+    examples = sample.tensors()
+    compiled = ferrule.optimize(sample.function(), examples)
+    actual, expected = _Run(name, sample, compiled), eager(False)
+    if actual.observations.keys() != expected.observations.keys():
+        return Outcome(WRONG, "the results are nested differently")
+    if expected.is_random:
+        problem = _random_difference(name, sample, compiled)
+    else:
+        problem = _difference(dtype, actual, eager)
+    if problem is None and actual.aliases() != expected.aliases():
+        problem = f"results alias arguments {actual.aliases()}, and in eager {expected.aliases()}"
+    if problem is not None:
+        return Outcome(WRONG, problem)
+    return Outcome(NATIVE, "" if actual.strides() == expected.strides() else "other strides")
+
+
+def _difference(dtype, actual, eager):
+    options = {"double_tolerance": FLOAT64_TOLERANCE} if dtype == "float64" else {}
+    reference = Reference(lambda wide: eager(wide).observations, **options)
+    for key, value in actual.observations.items():
+        if (problem := reference.difference(key, value)) is not None:
+            return f"{key}: {problem}"
+    return None
+
+
+def _random_difference(name, sample, compiled):
+    eager = sample.function()
+    seeds = range(randomness.DRAWS)
+    ours = [_Run(name, sample, compiled, seed=seed) for seed in seeds]
+    theirs = [_Run(name, sample, eager, seed=seed) for seed in seeds]
+    if not all(randomness.is_supported(name, sample, run.result) for run in ours):
+        return "a result lies outside the distribution's support"
+    repeated = Reference(lambda _: _Run(name, sample, compiled).observations)
+    for key, expected in theirs[0].observations.items():
+        actual = ours[0].observations[key]
+        if repeated.difference(key, actual) is not None:
+            return f"{key}: the same seed gives another result"
+        if _kind(actual) != _kind(expected):
+            return f"{key}: it is {_kind(actual)} where eager has {_kind(expected)}"
+        if isinstance(expected, torch.Tensor):
+            draws = ([run.observations[key] for run in runs] for runs in (ours, theirs))
+            if (problem := randomness.difference(*draws)) is not None:
+                return f"{key}: {problem}"
+    return None
+
+
+def _leaves(path, value):
+    if isinstance(value, tuple | list):
+        yield f"type of {path}", type(value)
+        for position, item in enumerate(value):
+            yield from _leaves(f"{path}[{position}]", item)
+    else:
+        yield path, _dense(value)
+
+
+def _dense(value):
+    is_sparse = isinstance(value, torch.Tensor) and value.layout != torch.strided
+    return value.to_dense() if is_sparse else value
+
+
+def _memory(tensor):
+    has_memory = tensor.layout == torch.strided and tensor.numel() > 0
+    return tensor.untyped_storage().data_ptr() if has_memory else None
+
+
+def _kind(value):
+    return (value.dtype, value.shape) if isinstance(value, torch.Tensor) else value
