@@ -59,12 +59,9 @@ def swallows_the_error(x):
         (lambda x: x @ torch.ones(4), r"test_errors.py:\d+.*RuntimeError"),
         (lambda x: x + torch.ones(3, device="meta").sum(), "on meta"),
         (lambda x: x.unsqueeze_(0), "changes the shape of an argument"),
-        (lambda x: x.clone().expand(2, 3)[0].mul_(2), "writes through an expanded"),
         (lambda x: x.as_strided([4], [1]), "outside|out of bounds"),
         (lambda x: (y for y in x), "returns a generator"),
-        (lambda x: torch.fft.fft(x).abs(), "fft"),
-        (lambda x: x + torch.randn(3), "aten.randn"),
-        (lambda x: x.uniform_(), "aten.uniform"),
+        (lambda x: torch.linalg.svdvals(x[None]), "linalg_svd"),
     ],
 )
 def test_refused_at_compile_time(function, message):
@@ -165,7 +162,7 @@ def test_fallback_warns_once_and_is_right(via):
 def test_fallback_compiles_around_an_operator():
     def function(x, total):
         y = foreign(x.t() * 2)
-        total += torch.fft.fft(y, x.shape[0] + 1).abs().sum()
+        total += torch.fft.fft(y, x.shape[0] + 1).acos().abs().sum()
         return (y + x.t()).sin(), y
 
     with pytest.warns(UserWarning, match="part of the graph"):
@@ -183,7 +180,7 @@ def test_fallback_compiles_around_an_operator():
 @pytest.mark.filterwarnings("ignore:ferrule")
 def test_fallback_draws_the_random_numbers_that_eager_does():
     def function(x):
-        return torch.dropout(x.clone().normal_() + torch.rand(2, 3), 0.5, True)
+        return torch.poisson(x * 9) + torch.binomial(x * 9, x / 2)
 
     fast = ferrule.optimize(function, (X,), fallback=True)
     torch.manual_seed(1)
