@@ -118,21 +118,28 @@ def _core_decompositions() -> dict[Any, Callable[..., Any]]:
     return dict((table or torch._decomp.core_aten_decompositions)())
 
 
+# Eager resamples uint8 in fixed point, and this decomposition rounds floats.
+_UNFAITHFUL = {torch.ops.aten.upsample_bilinear2d.default, torch.ops.aten.upsample_bilinear2d.vec}
+
+
 def decomposition(operator: Operator) -> Callable[..., Any] | None:
     """From the Core ATen table, else the general one. A `prims` operator leads back to ATen."""
     if operator.namespace == "prims":
         return getattr(operator, "impl_aten", None)
+    if operator in _UNFAITHFUL:
+        return None
     return _core_decompositions().get(operator) or torch._decomp.decomposition_table.get(operator)
 
 
 def without_out(operator: Operator) -> Operator | None:
     """The overload that returns what this one writes to `out`."""
-    names = [parameter.name for parameter in parameters(operator) if not parameter.written]
-    packet = operator.overloadpacket
-    overloads = (getattr(packet, name) for name in packet.overloads())
-    return next(
-        (other for other in overloads if [p.name for p in parameters(other)] == names), None
-    )
+
+    def inputs(overload: Operator) -> list[tuple[str, str]]:
+        arguments = overload._schema.arguments
+        return [(item.name, str(item.type)) for item in arguments if not item.is_out]
+
+    others = (other for other in overloads(operator.overloadpacket) if not is_mutating(other))
+    return next((other for other in others if inputs(other) == inputs(operator)), None)
 
 
 def named(name: str) -> Operator:
