@@ -1,6 +1,7 @@
 """Operators to compare with eager, in groups that share their arguments and one compilation."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import torch
@@ -102,6 +103,7 @@ def promotion(x, byte):
         "rounded per operator": (brain * brain + brain, x - half.float()),
         "where": (torch.where(x > 0, byte, 0.5), half.masked_fill(x > 0, -1e4)),
         "cat": torch.cat([byte, half]),
+        "out": torch.gt(x, 0, out=torch.empty_like(x)),
     }
 
 
@@ -156,6 +158,8 @@ def indexing(x, index):
         "flat": (x.take(-index), x.put(index, x[0, :3, :2], accumulate=True)),
         "isin": (torch.isin(index, row), torch.isin(x.long(), index, invert=True)),
         "masked_scatter": x.masked_scatter(x > 0, -x),
+        "sorter": torch.searchsorted(x, x[..., :2].contiguous(), sorter=x.argsort()),
+        "renormalized": [F.embedding(index, x[0].clone(), None, 1.5, order) for order in (1, 2)],
         "search": torch.bucketize(index, torch.arange(4) // 2 * 2, right=True),
     }
 
@@ -247,6 +251,48 @@ def resampling(x):
     return {
         **{f"{mode} by size": F.interpolate(x, (7, 5), mode=mode) for mode in modes},
         "corners": F.interpolate(x, (4, 11), mode="bilinear", align_corners=True),
+    }
+
+
+def image_with_a_nan(n):
+    x = torch.randn(1, 2, n, 23)
+    x[0, 1, 0, 0] = NAN
+    return (x,)
+
+
+@group(image_with_a_nan)
+def antialiasing(x):
+    resize = functools.partial(F.interpolate, antialias=True)
+    return {
+        "by size": [resize(x, (4, 5), mode=mode) for mode in ("bilinear", "bicubic")],
+        "corners": resize(x, (2, 30), mode="bilinear", align_corners=True),
+        "by factor": resize(x[:, :, :3], scale_factor=(1.1, 0.35), mode="bicubic"),
+    }
+
+
+@group(lambda n: (torch.randn(2, 6, n), torch.tensor([[1, 0, 3, 2], [0, 6, 0, 0]])))
+def segments(x, lengths):
+    reduce, offsets = torch.segment_reduce, torch.tensor([1, 1, 2, 5])
+    return {
+        name: (
+            reduce(x, name, lengths=lengths, axis=1),
+            reduce(x[0], name, offsets=offsets, initial=2),
+        )
+        for name in ("sum", "mean", "prod", "min", "max")
+    }
+
+
+@group(lambda n: (torch.tensor(-2.7), torch.empty(n, 0)))
+def even_steps(start, rows):
+    return {
+        str(dtype): [
+            torch.linspace(start, 50.9, 50, dtype=dtype),
+            torch.linspace(1, 0, rows.size(0), dtype=dtype),
+            torch.linspace(3.5, -4, 1, dtype=dtype),
+            torch.logspace(start, 6, 9, dtype=dtype),
+            torch.logspace(1.5, 0, 1, base=3, dtype=dtype),
+        ]
+        for dtype in (torch.float32, torch.float64, torch.int64, torch.int32)
     }
 
 

@@ -96,6 +96,14 @@ def _assert_tensor_matches(actual, expected, exact, where):
     assert actual.dtype == expected.dtype, f"{where}: {actual.dtype} != {expected.dtype}"
     assert actual.shape == expected.shape, f"{where}: {actual.shape} != {expected.shape}"
     actual, expected = actual.detach(), expected.detach()
+    if expected.is_complex():
+        _assert_tensor_matches(
+            _parts(actual),
+            _parts(expected),
+            None if exact is None else lambda: _parts(_force(exact)),
+            where,
+        )
+        return
     if not expected.is_floating_point():
         good = actual == expected
     else:
@@ -111,6 +119,10 @@ def _assert_tensor_matches(actual, expected, exact, where):
             f"{where}: {int((~good).sum())} of {good.numel()} elements differ; at {first}, "
             f"got {actual[first].item()!r} and expected {expected[first].item()!r}"
         )
+
+
+def _parts(tensor):
+    return torch.view_as_real(tensor.resolve_conj())
 
 
 def _root_mean_square(values):

@@ -16,7 +16,9 @@ def test_matches_eager(name):
     assert_matches(ferrule.optimize(group.compute, args)(*args), group.compute(*args))
 
 
-@pytest.mark.parametrize("name", ["views", "assembly", "indexing", "pools", "resampling", "sorts"])
+@pytest.mark.parametrize(
+    "name", ["views", "assembly", "indexing", "pools", "resampling", "antialiasing", "sorts"]
+)
 def test_matches_eager_as_a_size_varies(name):
     group = GROUPS[name]
     example = group.make(7)
@@ -48,6 +50,8 @@ def test_scatters_touch_nothing_else_in_a_partial_vector(dynamic_shapes):
         (lambda x, i: x.index_add(0, i, x[:2]), 2**40, "index out of range in aten.index_add"),
         (lambda x, i: x.long() // i, 0, "integer division by zero in aten.floor_divide"),
         (lambda x, i: F.binary_cross_entropy(i / 4, x[0].sigmoid()), 5, "between 0 and 1"),
+        (lambda x, i: torch.segment_reduce(x, "sum", lengths=i), 2, "lengths do not add up"),
+        (lambda x, i: torch.segment_reduce(x, "max", offsets=i), 0, "negative length"),
         (lambda x, i: 7 % i, 0, "integer division by zero in aten.remainder"),
     ],
 )
@@ -62,11 +66,9 @@ def test_bad_values_raise_and_the_next_call_works(function, bad, message):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: torch.special.bessel_j0(x), "aten.special_bessel_j0"),
-        (lambda x: x.to(torch.complex64) * 2, "complex64"),
-        (lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5), r"model\.eval\(\)"),
-        (lambda x: F.conv1d(x.long(), x.long()), "i64 convolution"),
-        (lambda x: torch.searchsorted(x, x, sorter=x.long()), "argument sorter"),
+        (lambda x: torch.linalg.eigvals(x[..., :3]), "aten.linalg_eig"),
+        (lambda x: x.to(torch.float8_e4m3fn), "float8_e4m3fn"),
+        (lambda x: F.interpolate(x.byte()[None], 5, mode="bilinear"), "interpolation of u8"),
     ],
 )
 def test_refuses_what_it_cannot_compile_exactly(function, message):

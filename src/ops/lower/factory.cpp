@@ -44,6 +44,39 @@ Tensor arange(Call& call) {
   return (offsets + call.tensor("start", wide)).cast(call.dtype());
 }
 
+/// Even steps from `start` to `end`, computed in `wide` and taken from the nearer end, as in eager.
+/// The ends are first converted to the result's dtype, which truncates them for integers.
+Tensor evenSteps(Call& call, DType wide) {
+  readType(call);
+  call.ignore({"steps"});
+  const Tensor start = call.tensor("start", call.dtype()).cast(wide);
+  const Tensor end = call.tensor("end", call.dtype()).cast(wide);
+  const Expr& count = call.sizes().at(0);
+  const Expr at = axisVariables(call.sizes())[0];
+  const auto number = [&](const Expr& value) { return start.index(value, call.sizes()); };
+  const Tensor step = (end - start) / start.index(max(count - 1, 1), {}).cast(wide);
+  const Tensor nearStart = less(number(at), number(max(floorDiv(count, 2), 1)));
+  const Tensor offset = select(nearStart, number(at), number(at + 1 - count)).cast(wide);
+  return multiplyAdd(step, offset, select(nearStart, start, end));
+}
+
+/// Eager makes a single element from `start` as it is given, and never looks at `end`.
+Tensor orIfSingle(Call& call, const Tensor& many, const Tensor& single) {
+  const Tensor isSingle = equal(many.index(call.sizes().at(0), {}), 1);
+  return select(isSingle, single.cast(call.dtype()), many.cast(call.dtype()));
+}
+
+Tensor linspace(Call& call) {
+  const DType wide = isFloat(call.dtype()) ? computeType(call.dtype()) : DType::F64;
+  return orIfSingle(call, evenSteps(call, wide), call.tensor("start", call.dtype()));
+}
+
+Tensor logspace(Call& call) {
+  const auto power = [&](const Tensor& x) { return map(ScalarOp::Pow, {call.number("base"), x}); };
+  return orIfSingle(call, power(evenSteps(call, DType::F64)),
+                    power(call.tensor("start", DType::F64)));
+}
+
 Tensor eye(Call& call) {
   readType(call);
   call.ignore({"n", "m"});
@@ -67,6 +100,10 @@ void addFactories(OperatorTable& table) {
   table.add("scalar_tensor prims.scalar_tensor", filledFrom("s"));
   table.add("arange arange.start arange.start_step prims.iota", arange);
   table.add("eye eye.m", eye);
+  for (const char* overload : {"", ".Tensor_Tensor", ".Tensor_Scalar", ".Scalar_Tensor"}) {
+    table.add(concat("linspace", overload), linspace);
+    table.add(concat("logspace", overload), logspace);
+  }
 }
 
 }  // namespace ferrule::ops

@@ -74,7 +74,11 @@ Tensor takeFlat(Call& call) {
 Tensor search(Call& call, Call::Name sequenceName) {
   call.ignore({"out_int32"});
   const DType common = call.promotedType(sequenceName, "self");
-  const Tensor sequence = call.operand(sequenceName, common);
+  Tensor sequence = call.operand(sequenceName, common);
+  if (call.has("sorter")) {
+    const Tensor order = checkedIndex(call, call.tensor("sorter"), sequence.size(-1));
+    sequence = read(sequence, locateElements(sequence, sequence.rank() - 1, order));
+  }
   const Tensor value = call.operand("self", common);
   const std::string side = call.has("side") ? call.text("side") : "";
   const bool right = call.flag("right") || side == "right";

@@ -123,6 +123,19 @@ Tensor vectorNorm(Call& call) {
   return norm(x, call.number("ord"), reducedAxes(call, x)).reshape(call.sizes());
 }
 
+/// Shortens the chosen rows that are longer than `max_norm`.
+Tensor renormalizeRows(Call& call) {
+  const Tensor table = call.tensor("self");
+  const Tensor chosen = wrappedIndex(call, call.tensor("indices").flatten(), table.size(0));
+  const Positions positions = locateSlices(table, 0, chosen);
+  const Tensor rows = read(table, positions).widen();
+  const Tensor length = norm(rows, call.number("norm_type"), {1}).cast(table.dtype());
+  const Tensor wide = length.cast(DType::F64).unsqueeze(1);
+  const double limit = call.number("max_norm");
+  const Tensor factor = select(less(limit, wide), limit / (wide + 1e-7), 1);
+  return write(table, positions, rows * factor.cast(rows.dtype()), std::nullopt);
+}
+
 /// From each row of `a` to each row of `b`.
 Tensor distances(const Tensor& a, const Tensor& b, double order) {
   const Tensor differences = a.unsqueeze(a.rank() - 1) - b.unsqueeze(b.rank() - 2);
@@ -171,6 +184,7 @@ void addReductions(OperatorTable& table) {
   table.add("cummax", cumulativeExtreme(Max));
   table.add("cummin", cumulativeExtreme(Min));
   table.add("linalg_vector_norm", vectorNorm);
+  table.add("embedding_renorm", renormalizeRows);
   table.add("_cdist_forward", crossDistances);
   table.add("_pdist_forward", ownDistances);
 }

@@ -1,6 +1,8 @@
 // Upsampling, one axis at a time. Source positions are computed in eager's precision, since
 // rounding decides which element is nearest.
 #include <bit>
+#include <cmath>
+#include <numbers>
 
 #include "ops/lower/positions.h"
 #include "ops/table.h"
@@ -103,6 +105,56 @@ Tensor cubic(const Tensor& x, const Resize& resize) {
   return multiplyAdd(take(x, resize, index + 2), far(2 - t), total);
 }
 
+Tensor triangleWeight(const Tensor& distance) { return maximum(1 - distance, 0); }
+
+/// Keys' cubic with a = -0.5, where plain bicubic interpolation has -0.75.
+Tensor cubicWeight(const Tensor& t) {
+  const Tensor outer = select(less(t, 2), (((t - 5) * t + 8) * t - 4) * -0.5, 0);
+  return select(less(t, 1), (1.5 * t - 2.5) * t * t + 1, outer);
+}
+
+Tensor lanczosWeight(const Tensor& distance) {
+  const auto sinc = [](const Tensor& t) {
+    const Tensor angle = t * std::numbers::pi;
+    return select(equal(t, 0), 1, map(ScalarOp::Sin, {angle}) / angle);
+  };
+  return select(less(distance, 3), sinc(distance) * sinc(distance / 3), 0);
+}
+
+/// A whole number that the pitch does not exceed.
+Expr pitchBound(const Resize& resize) {
+  if (resize.alignCorners) return floorDiv(resize.from - 1, max(resize.to - 1, 1)) + 1;
+  if (resize.factor > 0) return static_cast<int64_t>(std::ceil(1 / resize.factor));
+  return max(floorDiv(resize.from + resize.to - 1, resize.to), 1);
+}
+
+/// A weighted mean under a window that widens with the pitch. `Weight` is 0 from `kRadius` on.
+template <int kRadius, Tensor (*Weight)(const Tensor& distance)>
+Tensor antialiased(const Tensor& x, const Resize& resize) {
+  if (!isFloat(x.dtype())) refuse("interpolation of ", x.dtype(), " is not supported");
+  if (resize.from == resize.to) return x;
+  const Tensor distance = pitch(x, resize, x.dtype());
+  const Tensor stretch = maximum(distance, 1);
+  const Tensor own = steps(x, resize, x.dtype()).unsqueeze(1);
+  const Tensor centre = (own + 0.5) * distance;
+  const auto edge = [&](int side) { return (centre + stretch * side + 0.5).cast(DType::I64); };
+  // Eager copies an axis that keeps its size, whatever the factor.
+  const Tensor same = equal(x.index(resize.from - resize.to, {}), 0);
+  const Tensor first = select(same, own.cast(DType::I64), maximum(edge(-kRadius), 0));
+  const Tensor end = select(same, first + 1, minimum(edge(kRadius), x.index(resize.from, {})));
+  const Expr taps = 2 * kRadius * pitchBound(resize) + 1;
+  const Tensor index = first + x.index(Expr::variable(0, taps), {taps});
+  const Tensor inside = less(index, end);
+  const Tensor curve = Weight(abs((index.cast(x.dtype()) - centre + 0.5) / stretch));
+  const Tensor raw = select(inside, select(same, 1, curve), 0);
+  const Tensor total = raw.reduceKeeping(ScalarOp::Add, {1});
+  Shape aligned = index.sizes();
+  aligned.resize(x.rank() + 1 - resize.axis, 1);
+  const Tensor weights = (raw / select(equal(total, 0), 1, total)).reshape(aligned);
+  return select(inside.reshape(aligned), take(x, resize, index) * weights, 0)
+      .reduce(ScalarOp::Add, {resize.axis + 1});
+}
+
 std::vector<double> scaleFactors(Call& call, int spatial) {
   if (call.has("scale_factors")) return call.numbers("scale_factors");
   std::vector<double> factors;
@@ -141,6 +193,9 @@ void addResampling(OperatorTable& table) {
     addFilter(table, name, linear);
   }
   addFilter(table, "upsample_bicubic2d", cubic);
+  addFilter(table, "_upsample_bilinear2d_aa", antialiased<1, triangleWeight>);
+  addFilter(table, "_upsample_bicubic2d_aa", antialiased<2, cubicWeight>);
+  addFilter(table, "_upsample_lanczos2d_aa", antialiased<3, lanczosWeight>);
 }
 
 }  // namespace ferrule::ops

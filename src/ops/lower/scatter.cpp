@@ -53,22 +53,27 @@ Tensor putFlat(Call& call) {
       .reshape(call.sizes());
 }
 
+/// The operation that the `reduce` argument names. A mean starts as a sum.
+ScalarOp namedReduction(Call& call) {
+  static const std::map<std::string, ScalarOp> kReductions = {
+      {"sum", ScalarOp::Add},  {"add", ScalarOp::Add},      {"mean", ScalarOp::Add},
+      {"prod", ScalarOp::Mul}, {"multiply", ScalarOp::Mul}, {"amax", ScalarOp::Max},
+      {"max", ScalarOp::Max},  {"amin", ScalarOp::Min},     {"min", ScalarOp::Min}};
+  const auto found = kReductions.find(call.text("reduce"));
+  if (found == kReductions.end()) refuse("reduce=", call.text("reduce"), " is not supported");
+  return found->second;
+}
+
 /// Combines updates into `x` as the `reduce` and `include_self` arguments say, if there are any.
 Tensor writeReducing(Call& call, Tensor x, const Positions& positions, const Tensor& updates,
                      std::optional<ScalarOp> otherwise) {
   if (!call.has("reduce")) return write(x, positions, updates, otherwise);
-  static const std::map<std::string, ScalarOp> kReductions = {
-      {"sum", ScalarOp::Add},  {"add", ScalarOp::Add},      {"mean", ScalarOp::Add},
-      {"prod", ScalarOp::Mul}, {"multiply", ScalarOp::Mul}, {"amax", ScalarOp::Max},
-      {"amin", ScalarOp::Min}};
-  const auto found = kReductions.find(call.text("reduce"));
-  if (found == kReductions.end()) refuse("reduce=", call.text("reduce"), " is not supported");
-  const ScalarOp op = onDType(found->second, x.dtype());
+  const ScalarOp op = onDType(namedReduction(call), x.dtype());
   const bool includeSelf = !call.has("include_self") || call.flag("include_self");
   x = x.widen();
   if (!includeSelf) x = write(x, positions, x.full(identity(op, x.dtype()), {}), std::nullopt);
   const Tensor total = write(x, positions, updates, op);
-  if (found->first != "mean") return total;
+  if (call.text("reduce") != "mean") return total;
   if (x.dtype() == DType::Bool) refuse("the mean of bool values is not supported");
   const Tensor start = x.full(includeSelf ? 1.0 : 0.0, x.sizes());
   const Tensor hits = write(start, positions, x.full(1.0, {}), ScalarOp::Add);
@@ -125,6 +130,57 @@ Tensor maskedScatter(Call& call) {
       .reshape(call.sizes());
 }
 
+void assertEverywhere(Call& call, const Tensor& condition, std::string_view problem) {
+  call.assertAtRunTime(condition.reduce(ScalarOp::Min, axisRange(0, condition.rank())), problem);
+}
+
+/// Where each segment starts along `axis`, and then where the last one ends.
+Tensor segmentBounds(Call& call, int axis, const Expr& size) {
+  if (call.has("offsets")) return call.tensor("offsets", DType::I64);
+  const Tensor lengths = call.tensor("lengths", DType::I64);
+  Shape one = lengths.sizes();
+  one.at(axis) = 1;
+  if (!call.flag("unsafe")) {
+    const Tensor complete = equal(lengths.reduce(ScalarOp::Add, {axis}), lengths.index(size, {}));
+    assertEverywhere(call, complete, "the lengths do not add up to the size of the data");
+  }
+  const Tensor ends = lengths.scan(ScalarOp::Add, axis);
+  return ends.with(call.builder().concatenate({ends.full(0.0, one).value(), ends.value()}, axis));
+}
+
+Tensor reduceSegments(Call& call) {
+  call.ignore({"unsafe"});  // it only permits leaving out checks
+  const Tensor data = call.operand("data");
+  const int axis = call.axis("axis", data.rank());
+  const Expr& size = data.size(axis);
+  const Expr& count = call.sizes().at(axis);
+  const Tensor bounds = checkedIndex(call, segmentBounds(call, axis, size), size + 1);
+  const Tensor lengths = bounds.slice(axis, 1, count) - bounds.slice(axis, 0, count);
+  assertEverywhere(call, lessEqual(0, lengths), "a segment has a negative length");
+  const auto resized = [&](Shape sizes, const Expr& length) {
+    sizes.at(axis) = length;
+    return sizes;
+  };
+  const auto aligned = [&](const Tensor& x) {
+    Shape sizes = x.sizes();
+    sizes.resize(data.rank(), 1);
+    return x.reshape(sizes);
+  };
+  // Elements before the first segment and after the last go to a spare place at either end.
+  const Tensor none = bounds.full(0.0, resized(bounds.sizes(), size + 1));
+  const Tensor marks =
+      write(none, locateElements(none, axis, bounds), none.full(1.0, {}), ScalarOp::Add);
+  const Tensor places = aligned(marks.scan(ScalarOp::Add, axis).slice(axis, 0, size));
+  const ScalarOp op = namedReduction(call);
+  const Tensor initial =
+      call.has("initial") ? call.operand("initial") : data.full(identity(op, data.dtype()), {});
+  const Tensor start = initial.broadcast(resized(data.sizes(), count + 2));
+  const Positions positions = locateElements(start, axis, places.broadcast(data.sizes()));
+  const Tensor total = write(start, positions, data, op).slice(axis, 1, count);
+  if (call.text("reduce") != "mean") return total;
+  return total / aligned(call.has("initial") ? maximum(lengths, 1) : lengths).cast(data.dtype());
+}
+
 }  // namespace
 
 void addScatters(OperatorTable& table) {
@@ -135,6 +191,7 @@ void addScatters(OperatorTable& table) {
   table.add("scatter_add", scatter(ScalarOp::Add));
   table.add("index_copy index_reduce", writeSlices(std::nullopt));
   table.add("index_add", writeSlices(ScalarOp::Add));
+  table.add("segment_reduce", reduceSegments);
   table.add("masked_scatter", maskedScatter);
 }
 
