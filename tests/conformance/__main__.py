@@ -27,7 +27,7 @@ def parser():
     add = result.add_argument
     add("entries", nargs="*", default=["*"], help="names or patterns, such as 'linalg.*'")
     add("--dtypes", nargs="+", choices=report.DTYPES, default=report.DTYPES)
-    add("--samples", type=int, metavar="N", help="run only N samples of each entry")
+    add("--samples", type=int, metavar="N", help="run N samples of each, and never torch.export")
     add("--slice", type=int, metavar="N", help="run only N pairs of an entry and a dtype")
     add("--seed", type=int, default=0, help="decides what --samples and --slice choose")
     statuses = (NATIVE, REFUSED, UNCAPTURABLE, WRONG)
@@ -60,14 +60,15 @@ def select(options, database, store):
     return pairs
 
 
-def warm_up():
+def warm_up(exports):
     """Loads once, before the workers are forked, what each of them would load."""
     os.environ["FERRULE_CACHE_BYTES"] = "0"
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     sample = Sample(torch.neg, (torch.ones(2),), {})
     trial.judge("neg", "float32", sample)
-    trial.is_capturable(sample)
+    if exports:
+        trial.is_capturable(sample)
     gc.freeze()  # so that no worker copies or scans these objects
     atexit.register(gc.unfreeze)
 
@@ -98,7 +99,7 @@ def main(arguments=None):
     known = {} if options.fresh or options.status else store.latest(is_usable)
     jobs = [entry.Job(*pair, options.samples, options.seed) for pair in pairs if pair not in known]
     print(f"{len(jobs)} to run, {len(pairs) - len(jobs)} kept from {options.results}", flush=True)
-    warm_up()
+    warm_up(exports=options.samples is None)
     finished = workers.run_all(jobs, database.samples, options.jobs, options.timeout)
     tqdm.monitor_interval = 0  # its thread would not survive a fork
     for job, steps in tqdm(finished, total=len(jobs), disable=None, leave=False):

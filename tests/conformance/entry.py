@@ -31,7 +31,7 @@ def run(job, samples, done):
     if job.limit is not None and job.limit < len(samples):
         numbers = sorted(random.Random(f"{job}").sample(numbers, job.limit))
     # Export is slow, so it is tried on one native sample, and on refusals until it takes one.
-    undecided = {NATIVE, REFUSED}
+    undecided = {NATIVE, REFUSED} if job.limit is None else set()
     for number in numbers[done:]:
         sample = samples[number]
         outcome = trial.judge(job.name, job.dtype, sample)
@@ -48,7 +48,8 @@ def summarize(job, steps):
         by_status[step.outcome.status].append(step)
     status = next((each for each in (WRONG, REFUSED, NATIVE) if by_status[each]), INVALID)
     deciding = by_status[status]
-    capturable = status == WRONG or any(step.exported for step in deciding)
+    tried = [step.exported for step in deciding if step.exported is not None]
+    capturable = any(tried) or not tried
     reasons = collections.Counter(step.outcome.reason for step in deciding if step.outcome.reason)
     examples = {step.outcome.reason: step.sample for step in reversed(deciding)}
     return {
