@@ -71,7 +71,8 @@ typedef struct ferrule_options {
   void* context;
   /* Provides the memory of output `index`, which the host then owns, also if the call fails.
    * `layout` has no data, and its strides are dense in some order of the axes. Stores an address
-   * aligned to the element size, or NULL if there are no elements. Returns 0 on success. */
+   * aligned to the element size, or NULL if there are no elements. Returns 0 on success.
+   * An output whose sizes depend on data is asked for when they are known, after `on_start`. */
   int (*allocate)(void* context, size_t index, const DLTensor* layout, void** data);
   /* Optional: lends the host's threads; without it the runtime starts its own. Calls
    * `work(argument, w)` once for each w below `workers`, and returns when all have returned. Any
@@ -82,6 +83,8 @@ typedef struct ferrule_options {
   void (*on_start)(void* context);
   /* Optional: called after a successful run, once for each of its steps in order. */
   void (*on_profile)(void* context, const char* label, double seconds);
+  /* Optional: called before a loop of the model repeats. Any result but 0 cancels the run. */
+  int (*should_stop)(void* context);
 } ferrule_options;
 
 /* The FERRULE_ABI_VERSION of the library. */

@@ -61,7 +61,8 @@ class Assembler {
 
   void declareInputs(runtime::Entry& main, SizeProgram& sizes) {
     for (const Graph::Symbol& symbol : graph_.symbols) {
-      main.symbols.push_back({symbol.name, symbol.value.atom()->min, symbol.value.atom()->max});
+      const Atom& atom = *symbol.value.atom();
+      main.symbols.push_back({symbol.name, atom.min, atom.max, symbol.measured});
     }
     for (const Graph::Guard& guard : graph_.guards) {
       main.guards.push_back({sizes.of(guard.condition), guard.text});
@@ -105,9 +106,9 @@ class Assembler {
   /// The offset of each slot, then the size of the arena.
   static std::vector<SizeRef> layOut(const kernel::Arena& arena, SizeProgram& sizes) {
     std::vector<SizeRef> offsets = {sizes.of(0)};
-    for (const std::vector<Expr>& slot : arena.slots) {
+    for (const kernel::Arena::Slot& slot : arena.slots) {
       SizeRef largest = sizes.of(0);
-      for (const Expr& bytes : slot) {
+      for (const Expr& bytes : slot.grows ? std::vector<Expr>() : slot.bytes) {
         largest = sizes.emit(SizeProgram::Kind::Max, largest, sizes.of(roundUp(bytes, kAlignment)));
       }
       offsets.push_back(sizes.emit(SizeProgram::Kind::Add, offsets.back(), largest));
@@ -115,30 +116,53 @@ class Assembler {
     return offsets;
   }
 
-  void addSteps(runtime::Entry& entry, SizeProgram& sizes, bool prepares) {
-    std::vector<size_t> kernels;
-    std::vector<std::vector<int>> buffers;
-    for (size_t i = 0; i < launches_.size(); ++i) {
-      if (plan_.kernels[i].prepares != prepares) continue;
-      kernels.push_back(i);
-      buffers.push_back(launches_[i].buffers);
+  /// Says what follows the last step's kernel. `begins` holds the steps that opened regions.
+  static void addAction(std::vector<runtime::Step>& steps, Value effect,
+                        std::vector<uint32_t>& begins) {
+    using Kind = runtime::Step::Kind;
+    runtime::Step& step = steps.back();
+    const auto next = static_cast<uint32_t>(steps.size());
+    if (const auto* measure = effect->as<prim::Measure>()) {
+      step.kind = Kind::Measure;
+      step.argument = measure->symbol;
+    } else if (effect->is<prim::Begin>()) {
+      step.kind = Kind::Begin;
+      begins.push_back(next - 1);
+    } else if (effect->is<prim::End>()) {
+      step.kind = Kind::End;
+      step.argument = begins.back() + 1;
+      steps[begins.back()].argument = next;
+      begins.pop_back();
     }
-    const kernel::Arena arena = planArena(plan_, buffers);
+  }
+
+  void addSteps(runtime::Entry& entry, SizeProgram& sizes, bool prepares) {
+    const kernel::Arena arena = planArena(plan_, prepares);
     const std::vector<SizeRef> offsets = layOut(arena, sizes);
+    std::map<size_t, uint32_t> blocks;  // by slot
+    const auto place = [&](int id) -> Operand {
+      const auto slot = arena.slotOf.find(id);
+      if (slot == arena.slotOf.end()) return operand(id);
+      if (!arena.slots[slot->second].grows) return {Operand::Space::Arena, offsets[slot->second]};
+      const Buffer& buffer = plan_.buffers[id];
+      const auto block = blocks.try_emplace(slot->second, blocks.size()).first->second;
+      entry.growing.push_back({block,
+                               sizes.of(buffer.elements * byteSize(buffer.dtype))});
+      return {Operand::Space::Growing, static_cast<uint32_t>(entry.growing.size() - 1)};
+    };
     entry.arenaBytes = offsets.back();
     entry.scratchBytes = sizes.of(0);
     std::set<Expr> scratchSizes;
-    for (const size_t i : kernels) {
+    std::vector<uint32_t> begins;
+    for (size_t i = 0; i < launches_.size(); ++i) {
+      const kernel::Kernel& kernel = plan_.kernels[i];
+      if (kernel.prepares != prepares) continue;
       runtime::Step& step = entry.steps.emplace_back();
       step.function = launches_[i].function;
       step.tasks = sizes.of(launches_[i].tasks);
-      step.label = describe(plan_, plan_.kernels[i]);
-      for (const int id : launches_[i].buffers) {
-        const auto slot = arena.slotOf.find(id);
-        const bool temporary = slot != arena.slotOf.end();
-        step.operands.push_back(temporary ? Operand{Operand::Space::Arena, offsets[slot->second]}
-                                          : operand(id));
-      }
+      step.label = describe(plan_, kernel);
+      for (const int id : launches_[i].buffers) step.operands.push_back(place(id));
+      if (kernel.anchor != nullptr) addAction(entry.steps, kernel.anchor, begins);
       scratchSizes.insert(launches_[i].scratchBytes);
     }
     for (const Expr& bytes : scratchSizes) {

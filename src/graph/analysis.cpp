@@ -18,14 +18,13 @@ bool hasSymbols(const std::vector<Expr>& exprs) {
   return found;
 }
 
-/// The expressions of a View or an Index.
+}  // namespace
+
 std::vector<Expr> positionExprs(Value value) {
   if (const auto* view = value->as<prim::View>()) return view->index;
   if (const auto* index = value->as<prim::Index>()) return {index->value};
   return {};
 }
-
-}  // namespace
 
 std::vector<Known> whenKnown(const Graph& graph) {
   std::vector<Known> known;
@@ -36,6 +35,7 @@ std::vector<Known> whenKnown(const Graph& graph) {
       time = graph.inputs[input->position].weight ? Known::WithWeights : Known::AtCall;
     }
     if (hasSymbols(node->sizes()) || hasSymbols(positionExprs(node.get()))) time = Known::AtCall;
+    if (isEffect(node.get()) || node->is<prim::Cell>()) time = Known::AtCall;
     for (const Value operand : node->operands) time = std::max(time, known[operand->id]);
     known.push_back(time);
   }
@@ -71,6 +71,31 @@ std::optional<Expr> asIndex(Value value) {
 
 bool isContraction(Value value) {
   return value->is<prim::Matmul, prim::Convolution, prim::Attention>();
+}
+
+bool isEffect(Value value) {
+  return value->is<prim::Assert, prim::Measure, prim::Begin, prim::End, prim::Assign>();
+}
+
+std::vector<int> measuredSymbols(const Signature& signature, const Expr& expr) {
+  std::vector<int> ids;
+  expr.forEachAtom([&](const Atom& atom) {
+    const bool declared = atom.kind == Atom::Kind::Symbol && atom.id < std::ssize(signature.symbols);
+    if (declared && signature.symbols[atom.id].measured) ids.push_back(atom.id);
+  });
+  return ids;
+}
+
+std::vector<int> regions(const Graph& graph) {
+  std::vector<int> region;
+  region.reserve(graph.nodes.size());
+  int open = -1;
+  for (const auto& node : graph.nodes) {
+    region.push_back(open);
+    if (node->is<prim::Begin>()) open = node->id;
+    if (node->is<prim::End>() && open >= 0) open = region[open];
+  }
+  return region;
 }
 
 }  // namespace ferrule

@@ -28,4 +28,16 @@ std::optional<Expr> asIndex(Value value);
 /// Whether the node is a Matmul, a Convolution or an Attention.
 bool isContraction(Value value);
 
+/// Whether the node is needed even though nothing uses it.
+bool isEffect(Value value);
+
+/// The expressions of a View or an Index.
+std::vector<Expr> positionExprs(Value value);
+
+/// The ids of the symbols in the expression that are set during the call.
+std::vector<int> measuredSymbols(const Signature& signature, const Expr& expr);
+
+/// By node id, the id of the Begin whose region holds the node, or -1. An End is in its region.
+std::vector<int> regions(const Graph& graph);
+
 }  // namespace ferrule

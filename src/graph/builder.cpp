@@ -37,6 +37,7 @@ Value GraphBuilder::add(Primitive primitive, std::vector<Value> operands, Tensor
   auto node = std::make_unique<Node>(
       Node{id, std::move(primitive), std::move(operands), std::move(type), source_});
   verify(*node);
+  if (isEffect(node.get()) || node->is<prim::Cell>()) return addEffect(std::move(node));
   if (const Value simpler = simplify(node->primitive, node->operands, node->type)) return simpler;
   std::ostringstream key;
   key << node->type << node->primitive;
@@ -157,6 +158,10 @@ Value GraphBuilder::check(Value value, Value condition, std::string message) {
 }
 
 Value GraphBuilder::view(Value source, const Shape& sizes, std::vector<Expr> index) {
+  if (const std::vector<int> axes = vanishingAxes(source, sizes); !axes.empty()) {
+    source = neverEmpty(source, axes);
+    for (const int axis : axes) index.at(axis) = clamp(index[axis], 0, source->size(axis) - 1);
+  }
   return add(prim::View{std::move(index)}, {source}, {source->dtype(), sizes});
 }
 
@@ -184,7 +189,10 @@ Value GraphBuilder::broadcast(Value source, const Shape& sizes) {
   std::vector<Expr> index = axisVariables(sizes);
   index.erase(index.begin(), index.end() - source->rank());
   for (int axis = 0; axis < source->rank(); ++axis) {
-    if (source->size(axis) == 1) index[axis] = 0;
+    const Expr& size = source->size(axis);
+    // A size that is spelled differently is either equal or 1.
+    if (size == sizes[sizes.size() - index.size() + axis] || provablyLessEqual(2, size)) continue;
+    index[axis] = size == 1 ? 0 : min(index[axis], size - 1);
   }
   return view(source, sizes, std::move(index));
 }
@@ -201,7 +209,8 @@ Value GraphBuilder::slice(Value source, int axis, const Expr& start, const Expr&
 
 Value GraphBuilder::gather(Value source, const std::vector<Value>& indices) {
   FERRULE_CHECK(!indices.empty(), "a gather from a scalar has no sizes; broadcast it");
-  std::vector<Value> operands = {source};
+  std::vector<Value> operands = {
+      neverEmpty(source, vanishingAxes(source, indices.front()->sizes()))};
   operands.insert(operands.end(), indices.begin(), indices.end());
   return add(prim::Gather{}, std::move(operands), {source->dtype(), indices.front()->sizes()});
 }
@@ -263,6 +272,10 @@ Value GraphBuilder::matmul(Value a, Value b) {
   FERRULE_CHECK(a->rank() >= 2 && a->rank() == b->rank(), "matmul of ", a->type, " and ", b->type);
   Shape sizes = a->sizes();
   sizes.back() = b->size(-1);
+  if (mayVanish(a->size(-1)) || mayVanish(b->size(-2))) {
+    a = neverEmpty(a, {a->rank() - 1});
+    b = neverEmpty(b, {b->rank() - 2});
+  }
   return add(prim::Matmul{}, {a, b}, {a->dtype(), sizes});
 }
 

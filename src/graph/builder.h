@@ -1,6 +1,7 @@
 // Appends nodes to a graph. It verifies each one, reuses identical ones and composes views.
 #pragma once
 
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -54,7 +55,29 @@ class GraphBuilder {
   Value copy(Value source);
   Value matmul(Value a, Value b);
 
+  /// Fails the call here unless the Bool of rank 0 is true.
+  void require(Value condition, std::string message);
+  /// Assumes `margin >= 0`. That is a guard, or a check as soon as its symbols are measured.
+  void assume(const Expr& margin, const std::string& problem);
+  /// Whether the size is a symbol that is waiting for its `measure`.
+  bool isUnmeasured(const Expr& size) const;
+  /// Makes `size` the I64 `value` of rank 0. If it is known already, the two must be equal.
+  void measure(Value value, const Expr& size, const std::string& problem);
+  /// The nodes up to `end` run if the Bool of rank 0 is true, and again while `repeat` is.
+  void begin(Value condition);
+  void end(Value repeat);
+  void assign(int cell, Value value);
+  Value read(int cell, TensorType type);
+
  private:
+  Value addEffect(std::unique_ptr<Node> node);
+  /// Whether the size depends on data and can be 0.
+  bool mayVanish(const Expr& size) const;
+  /// The same elements, with a zero in place of each of these axes that is empty.
+  Value neverEmpty(Value source, const std::vector<int>& axes);
+  /// The axes that can be empty while something of these sizes is read from the source.
+  std::vector<int> vanishingAxes(Value source, const Shape& read) const;
+
   /// An existing or simpler value that equals the node, or null.
   Value simplify(const Primitive& primitive, const std::vector<Value>& operands,
                  const TensorType& type);
@@ -65,6 +88,9 @@ class GraphBuilder {
   Graph& graph_;
   std::string source_;
   std::unordered_map<std::string, Value> known_;
+  std::vector<int> regions_;  ///< the id of each open Begin
+  std::set<int> measured_;
+  std::vector<Signature::Guard> waiting_;  ///< assumptions about symbols not yet measured
 };
 
 }  // namespace ferrule

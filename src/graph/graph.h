@@ -122,12 +122,34 @@ struct Attention {
   bool causal;  ///< query i sees keys 0..i
 };
 
+// Effects. They happen in the order of the nodes, and nothing uses their results. All but Assign
+// take one I64 of rank 0.
+
+/// Computes its operand for the sake of the checks in it.
+struct Assert {};
+/// Sets a measured symbol, which the later nodes of its region may use.
+struct Measure {
+  int symbol;
+};
+/// Opens a region, which is skipped if the operand is 0. Only cells carry values out of it.
+struct Begin {};
+/// Closes the region, and runs it again unless the operand is 0.
+struct End {};
+/// (value): replaces the contents of a cell.
+struct Assign {
+  int cell;
+};
+/// The contents of a cell. Its one user is the Copy that follows it.
+struct Cell {
+  int cell;
+};
+
 }  // namespace prim
 
 using Primitive =
     std::variant<prim::Input, prim::Constant, prim::Undefined, prim::Index, prim::Map, prim::Check,
                  prim::View, prim::Gather, prim::Scatter, prim::Reduce, prim::Scan, prim::Sort,
-                 prim::Copy, prim::Matmul, prim::Convolution, prim::Attention>;
+                 prim::Copy, prim::Matmul, prim::Convolution, prim::Attention, prim::Assert, prim::Measure, prim::Begin, prim::End, prim::Assign, prim::Cell>;
 
 struct Node;
 /// A node is its one result. The graph owns it.
@@ -159,6 +181,8 @@ struct Signature {
   struct Symbol {
     std::string name;
     Expr value;  ///< `Expr::symbol` with this symbol's position as id
+    /// Set by a Measure during the call, and not by the sizes of the inputs.
+    bool measured = false;
   };
   struct Guard {
     Expr condition;  ///< holds if at least 0

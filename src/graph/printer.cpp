@@ -36,6 +36,12 @@ struct PrimitivePrinter {
   void operator()(const prim::Attention& p) const {
     out << "attention" << (p.causal ? " causal " : " ") << Scalar(p.scale);
   }
+  void operator()(const prim::Assert&) const { out << "assert"; }
+  void operator()(const prim::Measure& p) const { out << "measure " << p.symbol; }
+  void operator()(const prim::Begin&) const { out << "begin"; }
+  void operator()(const prim::End&) const { out << "end"; }
+  void operator()(const prim::Assign& p) const { out << "assign " << p.cell; }
+  void operator()(const prim::Cell& p) const { out << "cell " << p.cell; }
 };
 
 }  // namespace

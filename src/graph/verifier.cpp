@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "graph/graph.h"
+#include "graph/scopes.h"
 #include "support/error.h"
 
 namespace ferrule {
@@ -129,7 +130,19 @@ class NodeVerifier {
     matches(3, operand(3)->dtype() == DType::Bool ? DType::Bool : node_.dtype(), scores);
   }
 
+  void operator()(const prim::Assert&) const { takesInteger(); }
+  void operator()(const prim::Measure&) const { takesInteger(); }
+  void operator()(const prim::Begin&) const { takesInteger(); }
+  void operator()(const prim::End&) const { takesInteger(); }
+  void operator()(const prim::Assign&) const { (*this)(prim::Copy{}); }
+  void operator()(const prim::Cell&) const { takes(0); }
+
  private:
+  void takesInteger() const {
+    takes(1);
+    matches(0, DType::I64, {});
+  }
+
   Value operand(size_t i) const { return node_.operands.at(i); }
 
   void require(bool condition, const char* rule) const {
@@ -208,6 +221,7 @@ void verify(const Graph& graph) {
                       agree(input.type.sizes, update.value->sizes()),
                   "a bad update of ", input.name);
   }
+  if (const auto problem = findScopeProblem(graph)) FERRULE_FAIL(*problem);
 }
 
 }  // namespace ferrule

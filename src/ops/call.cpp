@@ -218,9 +218,7 @@ void Call::require(bool condition, std::string_view problem) const {
 void Call::requireLessEqual(const Expr& a, const Expr& b, std::string_view problem) {
   if (provablyLessEqual(a, b)) return;
   require(!provablyLessEqual(b + 1, a), problem);
-  auto& guards = builder_.graph().guards;
-  if (std::ranges::find(guards, b - a, &Signature::Guard::condition) != guards.end()) return;
-  guards.push_back({b - a, concat("no ", failure(problem))});
+  builder_.assume(b - a, failure(problem));
 }
 
 std::string Call::failure(std::string_view problem) const {

@@ -24,12 +24,6 @@ template <typename... Parts>
 /// The value of a size that the lowering needs at compile time; refuses if it varies.
 int64_t fixed(const Expr& size, std::string_view what);
 
-/// A Bool of rank 0 that must be true, whether or not anything is computed from it.
-struct Assertion {
-  Tensor condition;
-  std::string message;
-};
-
 class Call {
  public:
   using Name = std::string_view;
@@ -94,15 +88,20 @@ class Call {
 
   /// Rejects a call that eager PyTorch would reject, which capture never writes.
   void require(bool condition, std::string_view problem) const;
-  /// States `a <= b`, which holds in every valid call. It becomes a guard if it cannot be proved.
+  /// States `a <= b`, which holds in every valid call. It is checked if it cannot be proved.
   void requireLessEqual(const Expr& a, const Expr& b, std::string_view problem);
   /// The message for a failure at run time: the problem, the operator and the user's line.
   std::string failure(std::string_view problem) const;
 
+  /// The one element of `condition` must be true, whether or not anything is computed from it.
   void assertAtRunTime(const Tensor& condition, std::string_view problem) {
-    assertions_.push_back({condition.reshape({}), failure(problem)});
+    builder_.require(condition.reshape({}).value(), failure(problem));
   }
-  const std::vector<Assertion>& assertions() const { return assertions_; }
+  /// Gives a declared size the value that the one element of `count` has at run time.
+  void measure(const Tensor& count, const Expr& size) {
+    builder_.measure(count.reshape({}).cast(DType::I64).value(), size,
+                     failure("a size that depends on data is not what the model assumes"));
+  }
 
   /// Refuses the call if an argument was neither read nor at its default.
   void refuseUnreadArguments() const;
@@ -120,7 +119,6 @@ class Call {
   const ParsedGraph::Call& text_;
   std::span<const Value> values_;
   std::vector<bool> read_;
-  std::vector<Assertion> assertions_;
 };
 
 }  // namespace ferrule::ops

@@ -1,10 +1,10 @@
 #include "ops/import.h"
 
 #include <algorithm>
-#include <iterator>
 #include <set>
 #include <stdexcept>
 
+#include "graph/scopes.h"
 #include "ops/parser.h"
 #include "ops/scanner.h"
 #include "ops/table.h"
@@ -39,31 +39,10 @@ class Importer {
     for (const auto& [tensor, strides] : parsed_.outputs) {
       graph_.outputs.push_back({values_[tensor.position], strides});
     }
-    if (!assertions_.empty()) attachAssertions();
+    if (const auto problem = findScopeProblem(graph_)) throw InvalidInput(*problem);
   }
 
  private:
-  /// A check fails only where its value is used, so assertions ride on the smallest result.
-  void attachAssertions() {
-    Value* carrier = nullptr;
-    const auto consider = [&](Value& result) {
-      const Expr elements = product(result->sizes());
-      if (!provablyLessEqual(1, elements)) return;
-      if (carrier == nullptr || elements.hint() < product((*carrier)->sizes()).hint())
-        carrier = &result;
-    };
-    for (auto& output : graph_.outputs) consider(output.value);
-    for (auto& update : graph_.updates) consider(update.value);
-    if (carrier == nullptr) {
-      throw Unsupported(
-          "aten._assert_async.default\t\ta function that asserts must have a result that is never "
-          "empty");
-    }
-    for (const auto& [condition, message] : assertions_) {
-      *carrier = Tensor(builder_, *carrier).check(condition, message).value();
-    }
-  }
-
   /// The declared dtype, or any other if Ferrule lacks it and the graph is going to be refused.
   DType dtypeOf(TensorId id) const {
     return parseDType(parsed_[id].dtypeName).value_or(DType::F32);
@@ -112,19 +91,24 @@ class Importer {
     bool anyNeeded = text.results.empty();
     for (size_t result = 0; result < text.results.size(); ++result) {
       if (call.isUsed(result)) call.dtype(result);  // refuses an unknown one
-      anyNeeded = anyNeeded || hasElements(call, result);
+      anyNeeded = anyNeeded || hasElements(call, result) || measures(text.results[result]);
     }
     if (!anyNeeded) return call.readTensorOptions();
 
     const std::vector<Tensor> results = row->second(call).tensors;
     call.refuseUnreadArguments();
-    std::ranges::copy(call.assertions(), std::back_inserter(assertions_));
     for (size_t result = 0; result < text.results.size(); ++result) {
       const auto& id = text.results[result];
       if (!id || !hasElements(call, result)) continue;
       if (result >= results.size()) refuse("result ", result, " is not supported");
       values_[id->position] = asDeclared(call, result, results[result]).value();
     }
+  }
+
+  /// Whether the call that makes this tensor also finds one of its sizes.
+  bool measures(const std::optional<TensorId>& id) const {
+    const auto unmeasured = [&](const Expr& size) { return builder_.isUnmeasured(size); };
+    return id && std::ranges::any_of(parsed_[*id].sizes, unmeasured);
   }
 
   static bool hasElements(const Call& call, size_t result) {
@@ -157,7 +141,6 @@ class Importer {
   Graph& graph_;
   GraphBuilder builder_;
   std::vector<Value> values_;
-  std::vector<Assertion> assertions_;
   std::vector<std::string> refusals_;
   std::set<std::string> reported_;
 };

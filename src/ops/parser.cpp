@@ -1,6 +1,7 @@
 #include "ops/parser.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <set>
 #include <unordered_map>
@@ -62,7 +63,8 @@ class Parser {
   }
 
   void statement() {
-    if (in_.acceptWord("symbol")) return symbol();
+    if (in_.acceptWord("symbol")) return symbol(/*measured=*/false);
+    if (in_.acceptWord("measured")) return symbol(/*measured=*/true);
     if (in_.acceptWord("guard")) return guard();
     if (in_.acceptWord("input")) return input(/*weight=*/false);
     if (in_.acceptWord("weight")) return input(/*weight=*/true);
@@ -71,19 +73,19 @@ class Parser {
     call();
   }
 
-  void symbol() {
+  void symbol(bool measured) {
     const std::string name(in_.word("a symbol's name"));
     std::string label = in_.quoted();
-    const int64_t low = in_.integer();
+    const int64_t low = in_.acceptWord("any") ? std::numeric_limits<int64_t>::min() : in_.integer();
     const int64_t high = in_.acceptWord("inf") ? Expr::kUnbounded : in_.integer();
     const int64_t hint = in_.integer();
-    if (low < 1 || high < low || hint < 1) {
-      in_.fail("a symbol needs 1 <= MIN <= MAX and a positive HINT");
+    if ((low < 1 && !measured) || high < low || hint < 1) {
+      in_.fail(concat("a symbol needs ", measured ? "" : "1 <= ", "MIN <= MAX and a positive HINT"));
     }
     const Expr value = Expr::symbol(static_cast<int>(graph_.symbols.size()), low, high, hint);
     if (!symbols_.emplace(name, value).second) in_.fail(concat(name, " is defined twice"));
-    unboundSymbols_.emplace(value, in_.line());
-    graph_.symbols.push_back({std::move(label), value});
+    if (!measured) unboundSymbols_.emplace(value, in_.line());
+    graph_.symbols.push_back({std::move(label), value, measured});
   }
 
   void guard() {

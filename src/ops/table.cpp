@@ -8,7 +8,7 @@ namespace ferrule::ops {
 void OperatorTable::add(std::string_view names, const Lowering& lowering) {
   std::istringstream words{std::string(names)};
   for (std::string name; words >> name;) {
-    if (!name.starts_with("prims.")) name.insert(0, "aten.");
+    if (!name.starts_with("prims.") && !name.starts_with("ferrule.")) name.insert(0, "aten.");
     if (std::ranges::count(name, '.') == 1) name += ".default";
     FERRULE_CHECK(rows_.emplace(name, lowering).second, name, " is in the table twice");
   }
@@ -19,7 +19,7 @@ const OperatorTable& operatorTable() {
     OperatorTable all;
     for (const auto addFamily :
          {addActivations,  addArithmetic, addAssembly,         addAttention,      addBackward,
-          addConvolutions, addFactories,  addFourier,          addGathers,        addLinearAlgebra,
+          addControl, addConvolutions, addFactories,  addFourier,          addGathers,        addLinearAlgebra,
           addLogic,        addLosses,     addMatmuls,          addNormalizations, addPools,
           addRandom,       addReductions, addResampling,       addSampling,       addScatters,
           addSelections,   addSorts,      addSpecialFunctions, addStatistics,     addUnaryMath,

@@ -123,7 +123,10 @@ Shape broadcastSizes(const Shape& a, const Shape& b) {
   Shape result = a;
   for (size_t axis = 0; axis < b.size(); ++axis) {
     Expr& size = result[a.size() - b.size() + axis];
-    if (size == 1) size = b[axis];
+    // Sizes that are spelled differently are equal, unless one of them is 1.
+    if (size == b[axis] || b[axis] == 1 || provablyLessEqual(2, size)) continue;
+    const bool yields = size == 1 || provablyLessEqual(2, b[axis]);
+    size = yields ? b[axis] : max(size, b[axis]) * min(min(size, b[axis]), 1);
   }
   return result;
 }

@@ -2,6 +2,8 @@
 
 #include <ranges>
 
+#include "graph/analysis.h"
+
 namespace ferrule::passes {
 namespace {
 
@@ -10,6 +12,7 @@ std::vector<bool> liveNodes(const Graph& graph) {
   for (const Graph::Output& output : graph.outputs) live[output.value->id] = true;
   for (const Graph::Update& update : graph.updates) live[update.value->id] = true;
   for (const auto& node : std::views::reverse(graph.nodes)) {
+    if (isEffect(node.get())) live[node->id] = true;
     if (!live[node->id]) continue;
     for (const Value operand : node->operands) live[operand->id] = true;
   }

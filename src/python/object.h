@@ -105,8 +105,11 @@ int guardedCallback(const Body& body) noexcept {
 class Gil {
  public:
   void release() { saved_ = PyEval_SaveThread(); }
-  void acquire() {
-    if (saved_ != nullptr) PyEval_RestoreThread(std::exchange(saved_, nullptr));
+  /// Returns whether it had been released.
+  bool acquire() {
+    if (saved_ == nullptr) return false;
+    PyEval_RestoreThread(std::exchange(saved_, nullptr));
+    return true;
   }
 
  private:

@@ -1,5 +1,7 @@
 // The class Program, whose `run` is the path of every call of a compiled model.
 #include <algorithm>
+#include <chrono>
+#include <optional>
 #include <vector>
 
 #include "python/host.h"
@@ -35,7 +37,8 @@ class Call {
                  .context = this,
                  .allocate = allocate,
                  .parallel_for = program_.host->lendsThreads() ? parallelFor : nullptr,
-                 .on_start = [](void* context) { of(context).gil_.release(); }} {}
+                 .on_start = [](void* context) { of(context).gil_.release(); },
+                 .should_stop = isInterrupted} {}
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
 
@@ -81,12 +84,33 @@ class Call {
  private:
   static Call& of(void* context) { return *static_cast<Call*>(context); }
 
-  static int allocate(void* context, size_t /*index*/, const DLTensor* layout, void** data) {
-    return guardedCallback([&] {
-      const auto [tensor, address] = of(context).program_.host->allocate(*layout);
-      append(of(context).results_, tensor);
+  static int allocate(void* context, size_t index, const DLTensor* layout, void** data) {
+    Call& call = of(context);
+    const bool released = call.gil_.acquire();
+    const int status = guardedCallback([&] {
+      auto [tensor, address] = call.program_.host->allocate(*layout);
+      PyObject* list = call.results_.get();
+      const auto position = static_cast<Py_ssize_t>(index);
+      while (PyList_Size(list) <= position) append(call.results_, none());
+      check(PyList_SetItem(list, position, tensor.release()));
       *data = address;
     });
+    if (released) call.gil_.release();
+    return status;
+  }
+
+  /// Lets Ctrl-C end a loop. Taking the GIL can mean a wait, so it looks only now and then.
+  static int isInterrupted(void* context) {
+    constexpr std::chrono::milliseconds kInterval(100);
+    Call& call = of(context);
+    const auto now = std::chrono::steady_clock::now();
+    if (!call.lastLook_) call.lastLook_ = now;
+    if (now - *call.lastLook_ < kInterval) return 0;
+    call.lastLook_ = now;
+    call.gil_.acquire();
+    const int status = PyErr_CheckSignals();
+    call.gil_.release();
+    return status;
   }
 
   static void parallelFor(void* context, int32_t workers, ferrule_work work, void* argument) {
@@ -131,6 +155,7 @@ class Call {
   std::vector<Ref> capsules_;
   Ref results_;
   Ref times_;
+  std::optional<std::chrono::steady_clock::time_point> lastLook_;
 };
 
 PyObject* newProgram(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {

@@ -13,16 +13,18 @@ namespace ferrule::runtime {
 /// `workspace.sizes` must hold the result of matching `inputs` against the entry's signature.
 struct Call {
   const LoadedProgram& program;
-  const Entry& entry;
+  const Signature& signature;
   std::span<const DLTensor> inputs;
   const ferrule_options& options;
   Workspace& workspace;
+
+  const Entry& entry() const { return signature.entry(); }
 };
 
-/// Asks the host for each output.
+/// Asks the host for each output whose layout does not depend on data.
 void allocateOutputs(const Call& call);
 
-/// Runs the steps. Throws Failure if a kernel reports one.
+/// Runs the steps, and asks for the other outputs on the way. Throws Failure if a kernel reports one.
 void execute(const Call& call, const Constants& constants);
 
 }  // namespace ferrule::runtime

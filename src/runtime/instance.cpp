@@ -14,7 +14,7 @@ void runPrepareEntry(const LoadedProgram& program, const Constants& constants,
   if (Mismatch mismatch = signature.match({}, options.threads, workspace.sizes)) {
     throw Failure(FERRULE_INTERNAL_ERROR, "cannot prepare the weights: ", mismatch->what());
   }
-  execute({program, signature.entry(), {}, options, workspace}, constants);
+  execute({program, signature, {}, options, workspace}, constants);
 }
 
 }  // namespace
@@ -38,7 +38,7 @@ Mismatch Instance::run(std::string_view entry, std::span<const DLTensor> inputs,
   const WorkspacePool::Lease workspace = store_->workspaces().take();
   if (auto mismatch = signature.match(inputs, options.threads, workspace->sizes)) return mismatch;
 
-  const Call call{*program_, signature.entry(), inputs, options, *workspace};
+  const Call call{*program_, signature, inputs, options, *workspace};
   allocateOutputs(call);
   if (options.on_start != nullptr) options.on_start(options.context);
   prepare(options);

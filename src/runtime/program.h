@@ -27,11 +27,13 @@ struct SizeOp {
   int64_t b = 0;
 };
 
-/// Read from the first size of an input that is this symbol alone, or else from such a stride.
+/// Unless a step measures it, it is read from the first size of an input that is this symbol alone,
+/// or else from such a stride.
 struct Symbol {
   std::string name;
   int64_t min = 0;
   int64_t max = 0;
+  bool measured = false;
 };
 
 struct Guard {
@@ -68,20 +70,33 @@ struct Prepared {
   uint64_t bytes = 0;
 };
 
+/// A buffer whose size depends on data. Its block grows to hold it, and keeps its contents.
+struct Growing {
+  uint32_t block = 0;  ///< below the number of such buffers
+  SizeRef bytes = 0;
+};
+
 struct Operand {
-  enum class Space : uint8_t { Input, Output, Weight, Prepared, Arena };
+  enum class Space : uint8_t { Input, Output, Weight, Prepared, Arena, Growing };
   Space space = Space::Arena;
   uint32_t index = 0;  ///< for Arena, the SizeRef of a byte offset
 };
 
 /// Steps run in order; each starts when the one before has finished.
 struct Step {
-  enum class Kind : uint8_t { Kernel };
+  /// Every step runs a kernel. All but the first kind then act on the int64 in the last operand.
+  enum class Kind : uint8_t {
+    Kernel,
+    Measure,  ///< makes it the value of symbol `argument`
+    Begin,    ///< goes on at step `argument` if it is 0
+    End,      ///< goes on at step `argument` unless it is 0
+  };
   Kind kind = Kind::Kernel;
   uint32_t function = 0;  ///< position in `Image::entries`
   std::vector<Operand> operands;
   SizeRef tasks = 0;  ///< may be 0
   std::string label;  ///< for profiles
+  uint32_t argument = 0;
 };
 
 /// "main" runs the model. "prepare", if present, has no inputs or outputs and runs once before it.
@@ -95,6 +110,7 @@ struct Entry {
   SizeRef arenaBytes = 0;    ///< per call, aligned to 64
   SizeRef scratchBytes = 0;  ///< per worker
   std::vector<Step> steps;
+  std::vector<Growing> growing;
 };
 
 /// Code and constants for one instruction set, to be mapped at a page boundary.

@@ -29,18 +29,19 @@ concept Is = std::is_same_v<std::remove_const_t<T>, Record>;
 
 // The layout of each record, stated once for writing and reading.
 void fields(auto& io, Is<SizeOp> auto& x) { io(x.kind, x.a, x.b); }
-void fields(auto& io, Is<Symbol> auto& x) { io(x.name, x.min, x.max); }
+void fields(auto& io, Is<Symbol> auto& x) { io(x.name, x.min, x.max, x.measured); }
+void fields(auto& io, Is<Growing> auto& x) { io(x.block, x.bytes); }
 void fields(auto& io, Is<Guard> auto& x) { io(x.condition, x.text); }
 void fields(auto& io, Is<ElementType> auto& x) { io(x.code, x.bits); }
 void fields(auto& io, Is<TensorSpec> auto& x) { io(x.name, x.type, x.sizes, x.strides, x.written); }
 void fields(auto& io, Is<Weight> auto& x) { io(x.name, x.type, x.sizes, x.strides); }
 void fields(auto& io, Is<Prepared> auto& x) { io(x.key, x.bytes); }
 void fields(auto& io, Is<Operand> auto& x) { io(x.space, x.index); }
-void fields(auto& io, Is<Step> auto& x) { io(x.kind, x.function, x.operands, x.tasks, x.label); }
+void fields(auto& io, Is<Step> auto& x) { io(x.kind, x.function, x.operands, x.tasks, x.label, x.argument); }
 void fields(auto& io, Is<Image> auto& x) { io(x.isa, x.bytes, x.entries); }
 void fields(auto& io, Is<Entry> auto& x) {
   io(x.name, x.symbols, x.sizes, x.guards, x.inputs, x.outputs, x.arenaBytes, x.scratchBytes,
-     x.steps);
+     x.steps, x.growing);
 }
 void fields(auto& io, Is<Program> auto& x) {
   io(x.weights, x.prepared, x.entries, x.messages, x.image);

@@ -89,7 +89,8 @@ Mismatch matchGuards(const Entry& entry, const Sizes& sizes) {
     if (sizes[guard.condition] >= 0) continue;
     std::string values;
     for (size_t id = 0; id < entry.symbols.size(); ++id) {
-      values += toText(id == 0 ? ", got " : ", ", entry.symbols[id].name, " = ", sizes.symbols[id]);
+      if (entry.symbols[id].measured) continue;
+      values += toText(values.empty() ? ", got " : ", ", entry.symbols[id].name, " = ", sizes.symbols[id]);
     }
     return Failure(FERRULE_SIZE_MISMATCH, "expected ", guard.text, values);
   }
@@ -134,6 +135,11 @@ std::vector<int64_t> Sizes::operator[](std::span<const SizeRef> sizes) const {
 
 Signature::Signature(const Entry& entry) : entry_(&entry) {
   std::vector<bool> found(entry.symbols.size());
+  for (size_t id = 0; id < found.size(); ++id) {
+    found[id] = entry.symbols[id].measured;
+    if (found[id]) measured_.push_back(id);
+  }
+  findLateSizes();
   const auto collect = [&](std::vector<SizeRef> TensorSpec::* field, std::vector<Source>& sources) {
     for (size_t input = 0; input < entry.inputs.size(); ++input) {
       const std::vector<SizeRef>& numbers = entry.inputs[input].*field;
@@ -154,9 +160,31 @@ Signature::Signature(const Entry& entry) : entry_(&entry) {
   }
 }
 
+void Signature::findLateSizes() {
+  std::vector<bool> late;
+  for (const SizeOp& op : entry_->sizes) {
+    const auto position = static_cast<SizeRef>(late.size());
+    const auto symbol = symbolAt(*entry_, position);
+    const bool combines = op.kind != SizeOp::Kind::Constant && op.kind != SizeOp::Kind::Symbol;
+    late.push_back(combines ? late[op.a] || late[op.b] : symbol && entry_->symbols[*symbol].measured);
+    if (late.back()) lateSizes_.push_back(position);
+  }
+  const auto isLate = [&](SizeRef size) -> bool { return late[size]; };
+  for (const TensorSpec& spec : entry_->outputs) {
+    lateOutputs_.push_back(std::ranges::any_of(spec.sizes, isLate) ||
+                           std::ranges::any_of(spec.strides, isLate));
+  }
+}
+
+void Signature::measure(size_t symbol, int64_t value, Sizes& sizes) const {
+  sizes.symbols[symbol] = value;
+  for (const SizeRef size : lateSizes_) sizes.values[size] = evaluate(entry_->sizes[size], sizes);
+}
+
 Mismatch Signature::readSymbols(Inputs inputs, int threads, Sizes& sizes) const {
   sizes.symbols.resize(entry_->symbols.size() + 1);
   sizes.symbols.back() = threads;
+  for (const size_t id : measured_) sizes.symbols[id] = 0;
   for (const Source& source : fromSizes_) {
     const Symbol& symbol = entry_->symbols[source.symbol];
     const int64_t size = inputs[source.input].shape[source.axis];

@@ -35,6 +35,11 @@ class Signature {
   /// Fills `sizes`. Throws Failure for inputs that no capture of the same model would take.
   Mismatch match(std::span<const DLTensor> inputs, int threads, Sizes& sizes) const;
 
+  /// Sets a measured symbol, and the sizes that follow from it.
+  void measure(size_t symbol, int64_t value, Sizes& sizes) const;
+  /// Whether the output's layout is known only once something has been measured.
+  bool isLate(size_t output) const { return lateOutputs_[output]; }
+
  private:
   /// Where a symbol's value is read.
   struct Source {
@@ -43,12 +48,16 @@ class Signature {
     size_t axis = 0;
   };
 
+  void findLateSizes();
   Mismatch readSymbols(std::span<const DLTensor> inputs, int threads, Sizes& sizes) const;
   Mismatch matchStrideSymbols(std::span<const DLTensor> inputs) const;
 
   const Entry* entry_;
   std::vector<Source> fromSizes_;
   std::vector<Source> fromStrides_;
+  std::vector<size_t> measured_;
+  std::vector<SizeRef> lateSizes_;
+  std::vector<bool> lateOutputs_;
 };
 
 }  // namespace ferrule::runtime

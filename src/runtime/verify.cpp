@@ -58,8 +58,21 @@ size_t countOf(Operand::Space space, const Entry& entry, const Program& program)
       return program.prepared.size();
     case Operand::Space::Arena:
       return entry.sizes.size();
+    case Operand::Space::Growing:
+      return entry.growing.size();
   }
   failDamaged("an operand lies in an unknown space");
+}
+
+void verifyAction(const Step& step, const Entry& entry) {
+  expect(step.kind <= Step::Kind::End, "a step is of an unknown kind");
+  if (step.kind == Step::Kind::Kernel) return;
+  expect(!step.operands.empty(), "a step has no operand to act on");
+  if (step.kind != Step::Kind::Measure) {
+    return expectBelow(step.argument, entry.steps.size() + 1, "step");
+  }
+  expectBelow(step.argument, entry.symbols.size(), "symbol");
+  expect(entry.symbols[step.argument].measured, "a step sets the size of an input");
 }
 
 void verifyEntry(const Entry& entry, const Program& program) {
@@ -71,8 +84,12 @@ void verifyEntry(const Entry& entry, const Program& program) {
   for (const TensorSpec& spec : entry.outputs) verifySpec(spec, entry);
   expectBelow(entry.arenaBytes, entry.sizes.size(), "size");
   expectBelow(entry.scratchBytes, entry.sizes.size(), "size");
+  for (const Growing& buffer : entry.growing) {
+    expectBelow(buffer.block, entry.growing.size(), "block");
+    expectBelow(buffer.bytes, entry.sizes.size(), "size");
+  }
   for (const Step& step : entry.steps) {
-    expect(step.kind == Step::Kind::Kernel, "a step is of an unknown kind");
+    verifyAction(step, entry);
     expectBelow(step.function, program.image.entries.size(), "function");
     expectBelow(step.tasks, entry.sizes.size(), "size");
     for (const Operand& operand : step.operands) {

@@ -1,11 +1,25 @@
 #include "runtime/workspace.h"
 
+#include <algorithm>
+#include <cstring>
+
 namespace ferrule::runtime {
 
 std::byte* GrowingBuffer::reserve(int64_t bytes) {
   if (!pages_ || bytes > static_cast<int64_t>(pages_.get_deleter().bytes)) {
     pages_.reset();  // first, so that the old and the new never coexist
     pages_ = os::allocatePages(bytes);
+  }
+  return pages_.get();
+}
+
+std::byte* GrowingBuffer::extend(int64_t bytes) {
+  if (!pages_) return reserve(std::max<int64_t>(bytes, 0));
+  const auto held = static_cast<int64_t>(pages_.get_deleter().bytes);
+  if (bytes > held) {
+    os::Pages larger = os::allocatePages(std::max(bytes, held + held / 2));
+    std::memcpy(larger.get(), pages_.get(), held);
+    pages_ = std::move(larger);
   }
   return pages_.get();
 }

@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "runtime/executor.h"
@@ -16,6 +17,8 @@ class GrowingBuffer {
  public:
   /// At least `bytes` long and aligned to a page. The contents are unspecified.
   std::byte* reserve(int64_t bytes);
+  /// The same, but the contents stay.
+  std::byte* extend(int64_t bytes);
 
  private:
   os::Pages pages_;
@@ -26,8 +29,9 @@ struct Workspace {
   Sizes sizes;
   GrowingBuffer arena;
   GrowingBuffer scratch;
+  std::vector<GrowingBuffer> blocks;
   std::vector<int64_t> layout;  ///< the sizes and strides of the output being allocated
-  std::vector<void*> outputs;
+  std::vector<std::optional<void*>> outputs;  ///< those allocated so far
   std::vector<void*> operands;
   std::vector<Launch> launches;
 };

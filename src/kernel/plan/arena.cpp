@@ -5,10 +5,45 @@
 namespace ferrule::kernel {
 namespace {
 
-int64_t typicalBytes(const std::vector<Expr>& slot) {
-  int64_t most = 0;
-  for (const Expr& bytes : slot) most = std::max(most, bytes.hint());
-  return most;
+/// The memory of one temporary buffer, or of all the buffers of a cell.
+struct Lifetime {
+  std::set<int> buffers;
+  size_t first = 0;
+  size_t last = 0;
+  bool grows = false;
+};
+
+Expr bytesOf(const Buffer& buffer) { return buffer.elements * byteSize(buffer.dtype); }
+
+/// In the order in which they start.
+std::vector<Lifetime> findLifetimes(const Plan& plan, bool prepares) {
+  std::vector<Lifetime> lifetimes;
+  std::map<int, size_t> positions;  // by buffer, or by cell from -1 down
+  std::vector<size_t> begins;
+  for (size_t step = 0; step < plan.kernels.size(); ++step) {
+    const Kernel& kernel = plan.kernels[step];
+    if (kernel.prepares != prepares) continue;
+    for (const int id : buffersUsed(plan, kernel)) {
+      const Buffer& buffer = plan.buffers[id];
+      if (buffer.space != Buffer::Space::Temporary) continue;
+      const auto [found, fresh] =
+          positions.try_emplace(buffer.cell < 0 ? id : -1 - buffer.cell, lifetimes.size());
+      if (fresh) lifetimes.push_back({.first = step});
+      Lifetime& lifetime = lifetimes[found->second];
+      lifetime.buffers.insert(id);
+      lifetime.last = step;
+      lifetime.grows |= buffer.measured;
+    }
+    if (kernel.anchor == nullptr) continue;
+    if (kernel.anchor->is<prim::Begin>()) begins.push_back(step);
+    if (!kernel.anchor->is<prim::End>()) continue;
+    // What a region uses from outside is needed again if the region repeats.
+    for (Lifetime& lifetime : lifetimes) {
+      if (lifetime.first <= begins.back() && lifetime.last > begins.back()) lifetime.last = step;
+    }
+    begins.pop_back();
+  }
+  return lifetimes;
 }
 
 /// The smallest free slot that fits, or else the largest; of equals, the one most likely in cache.
@@ -18,7 +53,7 @@ size_t takeSlot(Arena& arena, std::vector<size_t>& free, int64_t bytes) {
     return arena.slots.size() - 1;
   }
   const auto best = std::ranges::min_element(free, {}, [&](size_t slot) {
-    const int64_t spare = typicalBytes(arena.slots[slot]) - bytes;
+    const int64_t spare = arena.slots[slot].typicalBytes() - bytes;
     return std::pair(spare < 0, std::abs(spare));
   });
   const size_t slot = *best;
@@ -28,24 +63,30 @@ size_t takeSlot(Arena& arena, std::vector<size_t>& free, int64_t bytes) {
 
 }  // namespace
 
-Arena planArena(const Plan& plan, const std::vector<std::vector<int>>& steps) {
-  std::map<int, size_t> lastUse;
-  for (size_t step = 0; step < steps.size(); ++step) {
-    for (const int buffer : steps[step]) lastUse[buffer] = step;
-  }
+int64_t Arena::Slot::typicalBytes() const {
+  int64_t most = 0;
+  for (const Expr& size : bytes) most = std::max(most, size.hint());
+  return most;
+}
+
+Arena planArena(const Plan& plan, bool prepares) {
   Arena arena;
-  std::vector<size_t> free;
-  for (size_t step = 0; step < steps.size(); ++step) {
-    for (const int id : steps[step]) {
-      const Buffer& buffer = plan.buffers[id];
-      if (buffer.space != Buffer::Space::Temporary || arena.slotOf.contains(id)) continue;
-      const Expr bytes = buffer.elements * byteSize(buffer.dtype);
-      std::vector<Expr>& slot = arena.slots[arena.slotOf[id] = takeSlot(arena, free, bytes.hint())];
-      if (std::ranges::find(slot, bytes) == slot.end()) slot.push_back(bytes);
+  std::map<bool, std::vector<size_t>> free;  // by whether they grow
+  std::multimap<size_t, size_t> taken;       // slots, by their last step
+  for (const Lifetime& lifetime : findLifetimes(plan, prepares)) {
+    for (; !taken.empty() && taken.begin()->first < lifetime.first; taken.erase(taken.begin())) {
+      std::vector<size_t>& list = free[arena.slots[taken.begin()->second].grows];
+      list.insert(list.begin(), taken.begin()->second);
     }
-    for (const int id : steps[step]) {
-      if (arena.slotOf.contains(id) && lastUse[id] == step)
-        free.insert(free.begin(), arena.slotOf[id]);
+    const int64_t typical = bytesOf(plan.buffers[*lifetime.buffers.begin()]).hint();
+    const size_t number = takeSlot(arena, free[lifetime.grows], typical);
+    taken.emplace(lifetime.last, number);
+    Arena::Slot& slot = arena.slots[number];
+    slot.grows = lifetime.grows;
+    for (const int id : lifetime.buffers) {
+      arena.slotOf[id] = number;
+      const Expr bytes = bytesOf(plan.buffers[id]);
+      if (std::ranges::count(slot.bytes, bytes) == 0) slot.bytes.push_back(bytes);
     }
   }
   return arena;

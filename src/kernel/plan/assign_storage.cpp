@@ -38,11 +38,13 @@ std::vector<bool> lastReaders(const Graph& graph, const std::vector<bool>& store
       last = std::max(last, time);
     }
   }
+  const std::vector<int> region = regions(graph);
   std::vector<bool> result(end, false);
   for (const auto& node : graph.nodes) {
     if (!node->is<prim::Scatter>()) continue;
     const int base = node->operands[0]->id;
-    result[node->id] = stored[base] && lastRead[base] < node->id && lastAsBase[base] == node->id;
+    result[node->id] = stored[base] && lastRead[base] < node->id && lastAsBase[base] == node->id &&
+                       region[base] == region[node->id];
   }
   return result;
 }
@@ -81,8 +83,28 @@ class Assigner {
   }
 
   Storage temporary(Value value, const std::vector<int>& order) {
-    plan_.buffers.push_back({Buffer::Space::Temporary, 0, value->dtype(), product(value->sizes())});
+    const Expr elements = product(value->sizes());
+    plan_.buffers.push_back({.dtype = value->dtype(),
+                             .elements = elements,
+                             .measured = !measuredSymbols(graph_, elements).empty()});
     return {static_cast<int>(plan_.buffers.size()) - 1, denseOffset(value, order)};
+  }
+
+  Storage cell(int number, Value value) {
+    Storage storage = temporary(value, rowMajor(value));
+    plan_.buffers[storage.buffer].cell = number;
+    return storage;
+  }
+
+  /// Returns the storage that the effect writes.
+  Storage perform(Value effect) {
+    const Value operand = effect->operands[0];
+    const auto* assign = effect->as<prim::Assign>();
+    const Storage storage = assign != nullptr ? cell(assign->cell, effect) : temporary(effect, {});
+    if (assign == nullptr || !operand->is<prim::Undefined>()) {
+      add({assign != nullptr ? nullptr : effect, {{operand, storage}}}, effect);
+    }
+    return storage;
   }
 
   bool prepares(Value value) const { return known_[value->id] != Known::AtCall; }
@@ -159,7 +181,9 @@ class Assigner {
       storage = inputs_[input->position];
       return;
     }
-    storage = contiguousSource(value);
+    if (const auto* contents = value->as<prim::Cell>()) storage = cell(contents->cell, value);
+    if (isEffect(value)) storage = perform(value);
+    if (!storage) storage = contiguousSource(value);
     if (storage) return;
     const int output = output_[value->id];
     const Storage chosen = inPlace_[value->id] ? plan_.storageOf(value->operands[0])

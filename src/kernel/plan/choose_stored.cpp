@@ -25,6 +25,7 @@ class Chooser {
   Chooser(const Graph& graph, const std::vector<Known>& known)
       : graph_(graph),
         known_(known),
+        region_(regions(graph)),
         stored_(graph.nodes.size(), false),
         uses_(graph.nodes.size()),
         depth_(graph.nodes.size(), 0) {}
@@ -75,7 +76,12 @@ class Chooser {
     for (const int use : uses_[value->id]) {
       for (size_t i = 0; i < value->operands.size(); ++i) {
         const int operand = value->operands[i]->id;
-        uses_[operand].insert(operandContext(value, i, use));
+        int context = operandContext(value, i, use);
+        // A region may run any number of times.
+        if (region_[operand] != region_[value->id]) {
+          context = add({.needsMemory = true, .atCall = contexts_[context].atCall});
+        }
+        uses_[operand].insert(context);
         depth_[operand] = std::max(depth_[operand], depth_[value->id] + 1);
       }
     }
@@ -84,6 +90,7 @@ class Chooser {
   int operandContext(Value value, size_t position, int use) {
     const bool gathered = value->is<prim::Gather>() && position == 0;
     if (!gathered && value->is<prim::Map, prim::Check, prim::Copy, prim::Gather>()) return use;
+    if (isEffect(value)) return use;
     Context context = contexts_[use];
     if (gathered || value->is<prim::View>()) {
       const bool repeats =
@@ -106,6 +113,7 @@ class Chooser {
 
   const Graph& graph_;
   const std::vector<Known>& known_;
+  std::vector<int> region_;
   std::vector<bool> stored_;
   std::vector<Context> contexts_;
   std::vector<std::set<int>> uses_;

@@ -46,6 +46,8 @@ class Fuser {
         absorbProducer(i);
       } else if (isContraction(anchor)) {
         producers_.emplace(anchor, i);
+      } else if (anchor->is<prim::Begin, prim::End>()) {
+        producers_.clear();
       }
     }
     std::erase_if(plan_.kernels, [](const Kernel& kernel) { return kernel.stages.empty(); });

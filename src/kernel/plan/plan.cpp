@@ -88,14 +88,8 @@ void printUses(std::ostream& out, const Plan& plan, const Kernel& kernel) {
 }
 
 int64_t typicalArenaBytes(const Plan& plan) {
-  std::vector<std::vector<int>> steps;
-  for (const Kernel& kernel : plan.kernels) {
-    if (!kernel.prepares) steps.push_back(buffersUsed(plan, kernel));
-  }
   int64_t bytes = 0;
-  for (const auto& slot : planArena(plan, steps).slots) {
-    bytes += std::ranges::max(slot, {}, &Expr::hint).hint();
-  }
+  for (const Arena::Slot& slot : planArena(plan, false).slots) bytes += slot.typicalBytes();
   return bytes;
 }
 

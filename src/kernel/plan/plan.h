@@ -19,6 +19,8 @@ struct Buffer {
   DType dtype = DType::F32;
   Expr elements;
   std::string key = {};  ///< what a Prepared buffer holds
+  int cell = -1;         ///< the buffers of one cell are the same memory, seen with other sizes
+  bool measured = false;  ///< its size is known only during the call
 };
 
 struct Storage {
@@ -38,6 +40,7 @@ struct Stage {
 
 struct Kernel {
   /// A contraction, Scan, Sort or Scatter that has a schedule of its own, or null for plain loops.
+  /// Or an effect other than Assign, whose one stage stores its operand for the runtime to act on.
   Value anchor = nullptr;
   /// With an anchor, one stage: its epilogue. That of a Scatter holds the updates and the storage
   /// of the Scatter. Without one, the stages run one after another on each of `rows` rows.

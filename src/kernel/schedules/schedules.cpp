@@ -1,11 +1,13 @@
 #include "kernel/schedules/schedules.h"
 
+#include "graph/analysis.h"
+
 namespace ferrule::kernel {
 
 Launch schedule(const Environment& environment, const Kernel& kernel) {
   Writer writer(environment, kernel);
   const Value anchor = kernel.anchor;
-  if (anchor == nullptr) {
+  if (anchor == nullptr || isEffect(anchor)) {
     scheduleLoops(writer);
   } else if (const auto* conv = anchor->as<prim::Convolution>()) {
     conv->depthwise ? scheduleDepthwise(writer) : scheduleConvolution(writer);

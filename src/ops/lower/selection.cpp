@@ -1,8 +1,137 @@
-// Results whose sizes depend on data.
+// Results whose sizes depend on data. Each lowering measures the size that its result declares.
+#include "ops/lower/positions.h"
 #include "ops/table.h"
 
 namespace ferrule::ops {
+namespace {
 
-void addSelections(OperatorTable& /*table*/) {}
+/// Rows are sorted one column at a time, and each takes a kernel.
+constexpr int64_t kMostSortedColumns = 64;
+
+Tensor take(const Tensor& x, const Tensor& positions) {
+  return read(x, locateSlices(x, 0, positions));
+}
+
+Tensor countUpTo(const Tensor& mask) { return mask.cast(DType::I64).scan(ScalarOp::Add, 0); }
+
+/// The positions of a Bool vector's true elements, whose number becomes `count`.
+Tensor truePositions(Call& call, const Tensor& mask, const Expr& count) {
+  call.measure(mask.cast(DType::I64).reduce(ScalarOp::Add, {0}), count);
+  // One more place takes all the false ones.
+  const Tensor places = select(mask, countUpTo(mask) - 1, mask.index(count, {}));
+  const Tensor room = mask.with(call.builder().undefined(DType::I64, {count + 1}));
+  return write(room, locateSlices(room, 0, places), mask.positions(0), std::nullopt)
+      .slice(0, 0, count);
+}
+
+Tensor nonzero(Call& call) {
+  const Tensor x = call.tensor("self");
+  const Expr count = call.sizes().at(0);
+  Tensor rest = truePositions(call, x.cast(DType::Bool).flatten(), count).unsqueeze(1);
+  Tensor result = x.with(call.builder().undefined(DType::I64, call.sizes()));
+  for (int axis = x.rank() - 1; axis >= 0; --axis) {
+    const Tensor size = x.index(x.size(axis), {});
+    const Tensor coordinate = axis == 0 ? rest : map(ScalarOp::Rem, {rest, size});
+    result = result.insert(coordinate, {Expr::variable(0, count), axis});
+    rest = rest / size;
+  }
+  return result;
+}
+
+Tensor maskedSelect(Call& call) {
+  const Tensor x = call.tensor("self");
+  const Tensor mask = call.tensor("mask");
+  if (mask.dtype() != DType::Bool) refuse("the mask must be a bool tensor");
+  const Shape sizes = broadcastSizes(x.sizes(), mask.sizes());
+  return take(x.broadcast(sizes).flatten(),
+              truePositions(call, mask.broadcast(sizes).flatten(), call.sizes().at(0)));
+}
+
+/// The stable order of a matrix's rows, by their first column, then their second, and so on.
+Tensor orderOfRows(const Tensor& rows) {
+  const int64_t columns = fixed(rows.size(1), "the size of a slice");
+  if (columns > kMostSortedColumns) {
+    refuse("slices of more than ", kMostSortedColumns, " elements are not supported");
+  }
+  Tensor order = rows.index(Expr::variable(0, rows.size(0)), {rows.size(0)});
+  for (int64_t column = columns - 1; column >= 0; --column) {
+    const Tensor keys = take(rows.slice(1, column, 1).flatten(), order).widen();
+    const Value sorted =
+        rows.builder().add(prim::Sort{false}, {keys.value()}, {DType::I64, keys.sizes()});
+    order = take(order, rows.with(sorted));
+  }
+  return order;
+}
+
+/// The distinct elements or slices, the place of each given one among them, and their counts.
+Results distinct(Call& call, bool sorts) {
+  call.ignore({"sorted", "return_inverse", "return_counts"});  // the declared results say
+  const bool sliced = call.has("dim");
+  const Tensor x = sliced ? call.tensor("self") : call.tensor("self").flatten();
+  const int axis = sliced ? call.axis("dim", x.rank()) : 0;
+  const Tensor slices = x.moveAxis(axis, 0);
+  const Expr length = slices.size(0);
+  const Expr width = product({slices.sizes().begin() + 1, slices.sizes().end()});
+  const Tensor rows = slices.reshape({length, width});
+  const Tensor at = x.index(Expr::variable(0, length), {length});
+  const Tensor order = sorts ? orderOfRows(rows) : at;
+
+  const Tensor ordered = take(rows, order).widen();
+  const Tensor differs = notEqual(ordered, take(ordered, at - 1)).reduce(ScalarOp::Max, {1});
+  const Tensor startsRun = differs | equal(at, 0);
+  const Expr count = call.sizes().at(axis);
+  const Tensor starts = truePositions(call, startsRun, count);
+  const Tensor places = write(at, locateSlices(at, 0, order), countUpTo(startsRun) - 1, {});
+  const Tensor next = starts.positions(0) + 1;
+  const Tensor ends =
+      select(less(next, x.index(count, {})), take(starts, next), x.index(length, {}));
+
+  return {take(slices, take(order, starts)).moveAxis(0, axis), places.reshape(call.sizes(1)),
+          ends - starts};
+}
+
+/// Fails the call unless no element of the integer vector is negative.
+Tensor naturalNumbers(Call& call, Call::Name name) {
+  const Tensor given = call.tensor(name);
+  if (!isInteger(given.dtype()) || given.rank() != 1) refuse(name, " must be a vector of integers");
+  const Tensor numbers = given.cast(DType::I64);
+  call.assertAtRunTime(lessEqual(0, numbers.reduce(ScalarOp::Min, {0})), "a negative number");
+  return numbers;
+}
+
+Tensor binCount(Call& call) {
+  const Tensor bins = naturalNumbers(call, "self");
+  const Tensor highest = maximum(bins.reduce(ScalarOp::Max, {0}), -1);
+  call.measure(maximum(highest + 1, call.tensor("minlength", DType::I64)), call.sizes().at(0));
+  const Tensor zeros = bins.with(call.builder().constant(0, call.dtype(), call.sizes()));
+  const Tensor weights = call.has("weights") ? call.tensor("weights") : zeros.full(1, {});
+  return write(zeros, locateSlices(zeros, 0, bins), weights, ScalarOp::Add);
+}
+
+/// Each position, as often as `repeats` says: the number of runs that have ended by each element.
+Tensor repeatInterleave(Call& call) {
+  call.ignore({"output_size"});
+  const Tensor repeats = naturalNumbers(call, "repeats");
+  const Expr total = call.sizes().at(0);
+  call.measure(repeats.reduce(ScalarOp::Add, {0}), total);
+  const Tensor none = repeats.full(0, {total + 1});
+  const Tensor ends = repeats.scan(ScalarOp::Add, 0);
+  return write(none, locateSlices(none, 0, ends), none.full(1, {}), ScalarOp::Add)
+      .scan(ScalarOp::Add, 0)
+      .slice(0, 0, total)
+      .cast(call.dtype());
+}
+
+}  // namespace
+
+void addSelections(OperatorTable& table) {
+  table.add("nonzero", nonzero);
+  table.add("masked_select", maskedSelect);
+  table.add("_unique _unique2 unique_dim", [](Call& call) { return distinct(call, true); });
+  table.add("unique_consecutive unique_dim_consecutive",
+            [](Call& call) { return distinct(call, false); });
+  table.add("bincount", binCount);
+  table.add("repeat_interleave.Tensor", repeatInterleave);
+}
 
 }  // namespace ferrule::ops

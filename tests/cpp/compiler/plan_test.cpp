@@ -82,10 +82,7 @@ TEST_F(PlanTest, AChainOfLayersTakesTwoSlotsOfTheArena) {
   for (int layer = 0; layer < 8; ++layer) x = relu(builder.matmul(x, weight({32, 32})));
   output(x);
   ASSERT_EQ(kernels().size(), 8);
-  std::vector<std::vector<int>> steps;
-  steps.reserve(plan.kernels.size());
-  for (const kernel::Kernel& kernel : plan.kernels) steps.push_back(buffersUsed(plan, kernel));
-  EXPECT_EQ(planArena(plan, steps).slots.size(), 2);
+  EXPECT_EQ(planArena(plan, false).slots.size(), 2);
 }
 
 }  // namespace
