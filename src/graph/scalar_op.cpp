@@ -25,7 +25,7 @@ struct Description {
 
 // clang-format off
 constexpr auto kDescriptions = std::to_array<Description>({
-    {"cast", 1, kAny}, {"select", 3, kAny},
+    {"cast", 1, kAny}, {"bitcast", 1, kNumber | kHalf}, {"select", 3, kAny},
     {"neg", 1, kNumber}, {"abs", 1, kNumber}, {"add", 2, kNumber}, {"sub", 2, kNumber},
     {"mul", 2, kNumber}, {"div", 2, kNumber}, {"rem", 2, kNumber},
     {"min", 2, kComputed}, {"max", 2, kComputed},

@@ -11,12 +11,14 @@
 namespace ferrule {
 
 /// Operands share one dtype, which is also the result's, except where noted. Integers wrap.
-/// No operation traps or is undefined, whatever its operands. Only Cast and Select take F16 or
-/// BF16.
+/// No operation traps or is undefined, whatever its operands. Only the casts and Select take F16
+/// or BF16.
 enum class ScalarOp : uint8_t {
   /// To any dtype, as torch's `to`: floats round to nearest even (F64 to a half type by way of
   /// F32), floats to integers truncate, and to Bool is `!= 0`.
   Cast,
+  /// The same bits as another dtype of the same width. Neither is Bool.
+  Bitcast,
   /// (Bool condition, if true, if false)
   Select,
   // Integers and floats.

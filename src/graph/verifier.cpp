@@ -35,6 +35,10 @@ class NodeVerifier {
     for (size_t i = 0; i < node_.operands.size(); ++i) {
       matches(i, map.op == ScalarOp::Select && i == 0 ? DType::Bool : dtype, node_.sizes());
     }
+    if (map.op == ScalarOp::Bitcast) {
+      const DType to = node_.dtype();
+      return require(accepts(map.op, to) && byteSize(to) == byteSize(dtype), "wrong result dtype");
+    }
     const DType result = isComparison(map.op) ? DType::Bool : dtype;
     require(map.op == ScalarOp::Cast || node_.dtype() == result, "wrong result dtype");
   }

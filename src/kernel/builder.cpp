@@ -67,7 +67,7 @@ std::string keyOf(const Instruction& instruction, Type type) {
 }  // namespace
 
 bool isInstruction(ScalarOp op, DType dtype) {
-  return op != ScalarOp::Cast && op < ScalarOp::Exp && (op != ScalarOp::Rem || !isFloat(dtype));
+  return op > ScalarOp::Bitcast && op < ScalarOp::Exp && (op != ScalarOp::Rem || !isFloat(dtype));
 }
 
 struct Builder::State {

@@ -51,6 +51,7 @@ Reg Elements::apply(const Node& map, const std::vector<Expr>& index) {
   }
   const ScalarOp op = map.as<prim::Map>()->op;
   if (op == ScalarOp::Cast) return code_.cast(operands[0], map.dtype());
+  if (op == ScalarOp::Bitcast) return code_.bitcast(operands[0], map.dtype());
   for (Reg& operand : operands) operand = code_.splat(operand, lanes);
   return applyMath(code_, writer_.context(), op, operands);
 }
