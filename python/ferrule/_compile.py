@@ -29,6 +29,7 @@ def _host() -> _native.Host:
         export=lambda tensor: tensor.detach().resolve_conj().resolve_neg().__dlpack__(),
         is_lazy=torch.Tensor.is_neg,
         thread_library=_compat.thread_library(),
+        offset=torch.Tensor.storage_offset,
     )
 
 

@@ -146,8 +146,7 @@ class Assembler {
       if (!arena.slots[slot->second].grows) return {Operand::Space::Arena, offsets[slot->second]};
       const Buffer& buffer = plan_.buffers[id];
       const auto block = blocks.try_emplace(slot->second, blocks.size()).first->second;
-      entry.growing.push_back({block,
-                               sizes.of(buffer.elements * byteSize(buffer.dtype))});
+      entry.growing.push_back({block, sizes.of(buffer.elements * byteSize(buffer.dtype))});
       return {Operand::Space::Growing, static_cast<uint32_t>(entry.growing.size() - 1)};
     };
     entry.arenaBytes = offsets.back();

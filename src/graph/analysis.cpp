@@ -80,7 +80,8 @@ bool isEffect(Value value) {
 std::vector<int> measuredSymbols(const Signature& signature, const Expr& expr) {
   std::vector<int> ids;
   expr.forEachAtom([&](const Atom& atom) {
-    const bool declared = atom.kind == Atom::Kind::Symbol && atom.id < std::ssize(signature.symbols);
+    const bool declared =
+        atom.kind == Atom::Kind::Symbol && atom.id < std::ssize(signature.symbols);
     if (declared && signature.symbols[atom.id].measured) ids.push_back(atom.id);
   });
   return ids;

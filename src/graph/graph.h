@@ -149,7 +149,8 @@ struct Cell {
 using Primitive =
     std::variant<prim::Input, prim::Constant, prim::Undefined, prim::Index, prim::Map, prim::Check,
                  prim::View, prim::Gather, prim::Scatter, prim::Reduce, prim::Scan, prim::Sort,
-                 prim::Copy, prim::Matmul, prim::Convolution, prim::Attention, prim::Assert, prim::Measure, prim::Begin, prim::End, prim::Assign, prim::Cell>;
+                 prim::Copy, prim::Matmul, prim::Convolution, prim::Attention, prim::Assert,
+                 prim::Measure, prim::Begin, prim::End, prim::Assign, prim::Cell>;
 
 struct Node;
 /// A node is its one result. The graph owns it.

@@ -80,7 +80,8 @@ class Parser {
     const int64_t high = in_.acceptWord("inf") ? Expr::kUnbounded : in_.integer();
     const int64_t hint = in_.integer();
     if ((low < 1 && !measured) || high < low || hint < 1) {
-      in_.fail(concat("a symbol needs ", measured ? "" : "1 <= ", "MIN <= MAX and a positive HINT"));
+      in_.fail(
+          concat("a symbol needs ", measured ? "" : "1 <= ", "MIN <= MAX and a positive HINT"));
     }
     const Expr value = Expr::symbol(static_cast<int>(graph_.symbols.size()), low, high, hint);
     if (!symbols_.emplace(name, value).second) in_.fail(concat(name, " is defined twice"));

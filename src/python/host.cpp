@@ -76,11 +76,13 @@ PyObject* newHost(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
     PyObject* exporter = nullptr;
     PyObject* isLazy = Py_None;
     PyObject* library = Py_None;
-    parse(arguments, keywords, "OO|OO:Host",
-          {"allocator", "export", "is_lazy", "thread_library", nullptr}, &allocator, &exporter,
-          &isLazy, &library);
-    return Boxed<Host>::create(type, Host(share(allocator), share(exporter), share(isLazy),
-                                          library == Py_None ? "" : toPath(library)));
+    PyObject* offset = Py_None;
+    parse(arguments, keywords, "OO|OOO:Host",
+          {"allocator", "export", "is_lazy", "thread_library", "offset", nullptr}, &allocator,
+          &exporter, &isLazy, &library, &offset);
+    return Boxed<Host>::create(type,
+                               Host(share(allocator), share(exporter), share(isLazy), share(offset),
+                                    library == Py_None ? "" : toPath(library)));
   });
 }
 
@@ -90,8 +92,11 @@ PyObject* borrowsThreads(PyObject* self, void* /*unused*/) {
 
 }  // namespace
 
-Host::Host(Ref allocator, Ref exporter, Ref isLazy, const std::string& threadLibrary)
-    : allocator_(std::move(allocator)), exporter_(std::move(exporter)), isLazy_(std::move(isLazy)) {
+Host::Host(Ref allocator, Ref exporter, Ref isLazy, Ref offset, const std::string& threadLibrary)
+    : allocator_(std::move(allocator)),
+      exporter_(std::move(exporter)),
+      isLazy_(std::move(isLazy)),
+      offset_(std::move(offset)) {
   if (threadLibrary.empty() || os::isForkedChild()) return;
   if (void* library = os::findLoadedLibrary(threadLibrary)) {
     parallelFor_ =
@@ -102,10 +107,24 @@ Host::Host(Ref allocator, Ref exporter, Ref isLazy, const std::string& threadLib
 View Host::borrow(PyObject* tensor) {
   const bool lazy =
       isLazy_.get() != Py_None && check(PyObject_IsTrue(call(isLazy_.get(), tensor).get())) != 0;
-  if (!lazy) return viewOfMemory(tensor);
+  if (!lazy) {
+    View view = viewOfMemory(tensor);
+    if (hasLostItsStorage(tensor, view.tensor)) view.tensor.data = nullptr;
+    return view;
+  }
   View resolved = hold(tensor);
   resolved.writable = false;
   return resolved;
+}
+
+bool Host::hasLostItsStorage(PyObject* tensor, const DLTensor& view) const {
+  // Its address is then its offset from null. Real memory seldom lies so low, so few calls ask.
+  constexpr uint64_t kLargestOffset = uint64_t{1} << 40;
+  const uint64_t address = reinterpret_cast<uintptr_t>(view.data) + view.byte_offset;
+  if (address == 0 || address >= kLargestOffset || offset_.get() == Py_None) return false;
+  const uint64_t offset = PyLong_AsUnsignedLongLong(call(offset_.get(), tensor).get());
+  if (PyErr_Occurred() != nullptr) throw PythonError{};
+  return address == offset * (view.dtype.bits / 8);
 }
 
 View Host::hold(PyObject* tensor) const { return viewOfCapsule(call(exporter_.get(), tensor)); }

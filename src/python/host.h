@@ -12,7 +12,7 @@ namespace ferrule::python {
 /// Every method but `parallelFor` needs the GIL.
 class Host {
  public:
-  Host(Ref allocator, Ref exporter, Ref isLazy, const std::string& threadLibrary);
+  Host(Ref allocator, Ref exporter, Ref isLazy, Ref offset, const std::string& threadLibrary);
 
   /// A view that is valid while the caller holds the tensor.
   View borrow(PyObject* tensor);
@@ -30,12 +30,14 @@ class Host {
   using Range = void (*)(int64_t begin, int64_t end, void* context);
   using TorchParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain, Range, void*);
 
+  bool hasLostItsStorage(PyObject* tensor, const DLTensor& view) const;
   View viewOfMemory(PyObject* tensor);
   PyObject* allocatorFor(DLDataType type);
 
   Ref allocator_;
   Ref exporter_;
   Ref isLazy_;  ///< may be None
+  Ref offset_;  ///< gives a tensor's offset into its storage, in elements; may be None
   TorchParallelFor parallelFor_ = nullptr;
   Exchange exchange_;
   std::map<std::pair<uint8_t, uint8_t>, Ref> allocators_;  ///< by type code and width

@@ -24,7 +24,8 @@ struct Call {
 /// Asks the host for each output whose layout does not depend on data.
 void allocateOutputs(const Call& call);
 
-/// Runs the steps, and asks for the other outputs on the way. Throws Failure if a kernel reports one.
+/// Runs the steps, and asks for the other outputs on the way. Throws Failure if a kernel reports
+/// one.
 void execute(const Call& call, const Constants& constants);
 
 }  // namespace ferrule::runtime

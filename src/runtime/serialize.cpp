@@ -37,7 +37,9 @@ void fields(auto& io, Is<TensorSpec> auto& x) { io(x.name, x.type, x.sizes, x.st
 void fields(auto& io, Is<Weight> auto& x) { io(x.name, x.type, x.sizes, x.strides); }
 void fields(auto& io, Is<Prepared> auto& x) { io(x.key, x.bytes); }
 void fields(auto& io, Is<Operand> auto& x) { io(x.space, x.index); }
-void fields(auto& io, Is<Step> auto& x) { io(x.kind, x.function, x.operands, x.tasks, x.label, x.argument); }
+void fields(auto& io, Is<Step> auto& x) {
+  io(x.kind, x.function, x.operands, x.tasks, x.label, x.argument);
+}
 void fields(auto& io, Is<Image> auto& x) { io(x.isa, x.bytes, x.entries); }
 void fields(auto& io, Is<Entry> auto& x) {
   io(x.name, x.symbols, x.sizes, x.guards, x.inputs, x.outputs, x.arenaBytes, x.scratchBytes,

@@ -90,7 +90,8 @@ Mismatch matchGuards(const Entry& entry, const Sizes& sizes) {
     std::string values;
     for (size_t id = 0; id < entry.symbols.size(); ++id) {
       if (entry.symbols[id].measured) continue;
-      values += toText(values.empty() ? ", got " : ", ", entry.symbols[id].name, " = ", sizes.symbols[id]);
+      values += toText(values.empty() ? ", got " : ", ", entry.symbols[id].name, " = ",
+                       sizes.symbols[id]);
     }
     return Failure(FERRULE_SIZE_MISMATCH, "expected ", guard.text, values);
   }
@@ -166,7 +167,8 @@ void Signature::findLateSizes() {
     const auto position = static_cast<SizeRef>(late.size());
     const auto symbol = symbolAt(*entry_, position);
     const bool combines = op.kind != SizeOp::Kind::Constant && op.kind != SizeOp::Kind::Symbol;
-    late.push_back(combines ? late[op.a] || late[op.b] : symbol && entry_->symbols[*symbol].measured);
+    late.push_back(combines ? late[op.a] || late[op.b]
+                            : symbol && entry_->symbols[*symbol].measured);
     if (late.back()) lateSizes_.push_back(position);
   }
   const auto isLate = [&](SizeRef size) -> bool { return late[size]; };

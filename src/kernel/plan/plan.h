@@ -18,8 +18,8 @@ struct Buffer {
   int position = 0;  ///< among the graph's inputs or outputs
   DType dtype = DType::F32;
   Expr elements;
-  std::string key = {};  ///< what a Prepared buffer holds
-  int cell = -1;         ///< the buffers of one cell are the same memory, seen with other sizes
+  std::string key = {};   ///< what a Prepared buffer holds
+  int cell = -1;          ///< the buffers of one cell are the same memory, seen with other sizes
   bool measured = false;  ///< its size is known only during the call
 };
 
