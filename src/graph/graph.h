@@ -92,6 +92,12 @@ struct Scan {
 struct Sort {
   bool descending;
 };
+enum class Recurrence : uint8_t;
+/// (matrices [batch..., M, N], perhaps further matrices of that batch), in F64: the first operand
+/// after a recurrence has gone down its rows. `graph/recurrence.h` lists them.
+struct Sweep {
+  Recurrence recurrence;
+};
 /// (source): the same elements, stored row-major in memory of their own. Only passes create it.
 struct Copy {
   /// Only the last axis has to be contiguous, and a source that is stored so is not copied.
@@ -149,8 +155,8 @@ struct Cell {
 using Primitive =
     std::variant<prim::Input, prim::Constant, prim::Undefined, prim::Index, prim::Map, prim::Check,
                  prim::View, prim::Gather, prim::Scatter, prim::Reduce, prim::Scan, prim::Sort,
-                 prim::Copy, prim::Matmul, prim::Convolution, prim::Attention, prim::Assert,
-                 prim::Measure, prim::Begin, prim::End, prim::Assign, prim::Cell>;
+                 prim::Sweep, prim::Copy, prim::Matmul, prim::Convolution, prim::Attention,
+                 prim::Assert, prim::Measure, prim::Begin, prim::End, prim::Assign, prim::Cell>;
 
 struct Node;
 /// A node is its one result. The graph owns it.

@@ -3,6 +3,7 @@
 #include <ostream>
 
 #include "graph/graph.h"
+#include "graph/recurrence.h"
 #include "support/text.h"
 
 namespace ferrule {
@@ -26,6 +27,7 @@ struct PrimitivePrinter {
   void operator()(const prim::Reduce& p) const { out << "reduce " << p.op << ' ' << p.axes; }
   void operator()(const prim::Scan& p) const { out << "scan " << p.op; }
   void operator()(const prim::Sort& p) const { out << (p.descending ? "sort descending" : "sort"); }
+  void operator()(const prim::Sweep& p) const { out << name(p.recurrence); }
   void operator()(const prim::Copy& p) const { out << (p.rowsOnly ? "copy rows" : "copy"); }
   void operator()(const prim::Matmul& p) const { out << "matmul" << (p.packed ? " packed" : ""); }
   void operator()(const prim::Convolution& p) const {

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "graph/graph.h"
+#include "graph/recurrence.h"
 #include "graph/scopes.h"
 #include "support/error.h"
 
@@ -88,6 +89,14 @@ class NodeVerifier {
     require(node_.rank() > 0 && node_.dtype() == DType::I64, "a sort gives i64 along an axis");
     require(accepts(ScalarOp::Less, operand(0)->dtype()), "the keys cannot be compared");
     require(agree(operand(0)->sizes(), node_.sizes()), "wrong result sizes");
+  }
+
+  void operator()(const prim::Sweep& sweep) const {
+    takes(operandCount(sweep.recurrence));
+    require(node_.rank() >= 2 && node_.dtype() == DType::F64, "a sweep takes f64 matrices");
+    matches(0, DType::F64, node_.sizes());
+    keepsDType(node_.operands.size() - 1);
+    require(agree(leading(node_.operands.back(), 2), leading(&node_, 2)), "batches differ");
   }
 
   void operator()(const prim::Copy&) const {

@@ -142,7 +142,8 @@ class Assigner {
   }
 
   std::vector<int> chooseOrder(Value value) {
-    if (isContraction(value) || value->is<prim::Scan, prim::Sort>()) return rowMajor(value);
+    if (isContraction(value) || value->is<prim::Scan, prim::Sort, prim::Sweep>())
+      return rowMajor(value);
     if (value->is<prim::Scatter>()) {
       const bool filled = value->operands[0]->is<prim::Constant, prim::Undefined>();
       const Value model = value->operands[filled ? 1 : 0];
@@ -192,7 +193,7 @@ class Assigner {
     storage = chosen;
     if (value->is<prim::Scatter>()) {
       scatter(value, chosen);
-    } else if (isContraction(value) || value->is<prim::Scan, prim::Sort>()) {
+    } else if (isContraction(value) || value->is<prim::Scan, prim::Sort, prim::Sweep>()) {
       add({value, {{value, chosen, true}}, axisVariables(value->sizes())}, value);
     } else if (!value->is<prim::Undefined>()) {
       add({nullptr, {{value, chosen, true}}}, value);

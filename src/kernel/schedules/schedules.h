@@ -12,6 +12,7 @@ void scheduleLoops(Writer& writer);
 void scheduleScatter(Writer& writer);
 void scheduleScan(Writer& writer);
 void scheduleSort(Writer& writer);
+void scheduleSweep(Writer& writer);
 void scheduleMatmul(Writer& writer);
 void scheduleConvolution(Writer& writer);
 void scheduleDepthwise(Writer& writer);
