@@ -168,6 +168,7 @@ Value GraphBuilder::view(Value source, const Shape& sizes, std::vector<Expr> ind
 Value GraphBuilder::reshape(Value source, const Shape& sizes) {
   if (sizes == source->sizes()) return source;
   if (isEmpty(sizes)) return undefined(source->dtype(), sizes);
+  assumeEqual(product(sizes), product(source->sizes()));
   const Expr flat = dot(axisVariables(sizes), denseStrides(sizes));
   return view(source, sizes, unflatten(flat, source->sizes()));
 }
@@ -191,7 +192,9 @@ Value GraphBuilder::broadcast(Value source, const Shape& sizes) {
   for (int axis = 0; axis < source->rank(); ++axis) {
     const Expr& size = source->size(axis);
     // A size that is spelled differently is either equal or 1.
-    if (size == sizes[sizes.size() - index.size() + axis] || provablyLessEqual(2, size)) continue;
+    const Expr& wanted = sizes[sizes.size() - index.size() + axis];
+    assumeEqual(size, wanted, 1);
+    if (size == wanted || provablyLessEqual(2, size)) continue;
     index[axis] = size == 1 ? 0 : min(index[axis], size - 1);
   }
   return view(source, sizes, std::move(index));
@@ -241,6 +244,9 @@ Value GraphBuilder::concatenate(const std::vector<Value>& parts, int axis) {
   for (const Value part : parts) {
     std::vector<Expr> index = axisVariables(part->sizes());
     index[axis] = index[axis] + start;
+    for (int other = 0; other < part->rank(); ++other) {
+      if (other != axis) assumeEqual(part->size(other), sizes.at(other));
+    }
     result = insert(result, part, index);
     start = start + part->size(axis);
   }
@@ -272,6 +278,7 @@ Value GraphBuilder::matmul(Value a, Value b) {
   FERRULE_CHECK(a->rank() >= 2 && a->rank() == b->rank(), "matmul of ", a->type, " and ", b->type);
   Shape sizes = a->sizes();
   sizes.back() = b->size(-1);
+  assumeEqual(a->size(-1), b->size(-2));
   if (mayVanish(a->size(-1)) || mayVanish(b->size(-2))) {
     a = neverEmpty(a, {a->rank() - 1});
     b = neverEmpty(b, {b->rank() - 2});

@@ -71,6 +71,8 @@ class GraphBuilder {
 
  private:
   Value addEffect(std::unique_ptr<Node> node);
+  /// Checks at run time that sizes which depend on data agree, or else that `a` is `exception`.
+  void assumeEqual(const Expr& a, const Expr& b, std::optional<int64_t> exception = {});
   /// Whether the size depends on data and can be 0.
   bool mayVanish(const Expr& size) const;
   /// The same elements, with a zero in place of each of these axes that is empty.

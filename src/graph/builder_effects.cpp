@@ -17,8 +17,10 @@ Value GraphBuilder::addEffect(std::unique_ptr<Node> node) {
 }
 
 void GraphBuilder::require(Value condition, std::string message) {
+  const auto made = std::ssize(graph_.nodes);
   const Value checked = check(constant(0, DType::I64, {}), condition, std::move(message));
-  if (checked->is<prim::Check>()) add(prim::Assert{}, {checked}, checked->type);
+  const bool isNew = checked->is<prim::Check>() && checked->id >= made;
+  if (isNew) add(prim::Assert{}, {checked}, checked->type);
 }
 
 void GraphBuilder::assume(const Expr& margin, const std::string& problem) {
@@ -32,6 +34,14 @@ void GraphBuilder::assume(const Expr& margin, const std::string& problem) {
   } else {
     waiting_.push_back({margin, problem});
   }
+}
+
+void GraphBuilder::assumeEqual(const Expr& a, const Expr& b, std::optional<int64_t> exception) {
+  if (measured_.empty() || measuredSymbols(graph_, a - b).empty()) return;
+  const auto closeness = [&](const Expr& other) { return min(a - other, other - a); };
+  assume(
+      exception ? max(closeness(b), closeness(*exception)) : closeness(b),
+      "sizes that depend on data do not fit together" + (source_.empty() ? "" : " at " + source_));
 }
 
 bool GraphBuilder::isUnmeasured(const Expr& size) const {

@@ -98,10 +98,12 @@ enum class Recurrence : uint8_t;
 struct Sweep {
   Recurrence recurrence;
 };
-/// (source): the same elements, stored row-major in memory of their own. Only passes create it.
+/// (source): the same elements, stored row-major in memory of their own.
 struct Copy {
   /// Only the last axis has to be contiguous, and a source that is stored so is not copied.
   bool rowsOnly = false;
+  /// With `rowsOnly`: the axis before the last may be the contiguous one instead.
+  bool orColumns = false;
 };
 /// (a [batch..., M, K], b [batch..., K, N]), F32 or F64.
 /// Once `packed`, b is [panels, K, lanes] and is shared by the whole batch.
@@ -126,6 +128,8 @@ struct Convolution {
 struct Attention {
   double scale;
   bool causal;  ///< query i sees keys 0..i
+  /// The result has one more column: the log of each softmax's denominator, or 0 beside zeros.
+  bool withTotals = false;
 };
 
 // Effects. They happen in the order of the nodes, and nothing uses their results. All but Assign
@@ -205,6 +209,10 @@ struct Signature {
   std::vector<Symbol> symbols;
   std::vector<Guard> guards;
   std::vector<Input> inputs;
+  /// The positions of the inputs and outputs that the caller sees as complex. Inside the graph
+  /// they have a last axis of 2.
+  std::vector<size_t> complexInputs;
+  std::vector<size_t> complexOutputs;
 };
 
 struct Graph : Signature {

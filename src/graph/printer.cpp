@@ -28,7 +28,9 @@ struct PrimitivePrinter {
   void operator()(const prim::Scan& p) const { out << "scan " << p.op; }
   void operator()(const prim::Sort& p) const { out << (p.descending ? "sort descending" : "sort"); }
   void operator()(const prim::Sweep& p) const { out << name(p.recurrence); }
-  void operator()(const prim::Copy& p) const { out << (p.rowsOnly ? "copy rows" : "copy"); }
+  void operator()(const prim::Copy& p) const {
+    out << (p.rowsOnly ? "copy rows" : "copy") << (p.orColumns ? " or columns" : "");
+  }
   void operator()(const prim::Matmul& p) const { out << "matmul" << (p.packed ? " packed" : ""); }
   void operator()(const prim::Convolution& p) const {
     out << (p.depthwise ? "depthwise" : "convolution") << (p.packed ? " packed" : "") << " taps ["
@@ -36,7 +38,8 @@ struct PrimitivePrinter {
         << "] dilation [" << join(p.dilation) << ']';
   }
   void operator()(const prim::Attention& p) const {
-    out << "attention" << (p.causal ? " causal " : " ") << Scalar(p.scale);
+    out << "attention" << (p.causal ? " causal " : " ") << Scalar(p.scale)
+        << (p.withTotals ? " with totals" : "");
   }
   void operator()(const prim::Assert&) const { out << "assert"; }
   void operator()(const prim::Measure& p) const { out << "measure " << p.symbol; }
