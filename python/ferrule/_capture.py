@@ -120,11 +120,25 @@ class _Tracer:
         exposed = {value for weight, value in self._held.items() if weight.live}
         shared = {*self._positions, *exposed} - self._reassigned.keys()
         results = Results(tree, leaves, shared, private=set(self._held.values()))
+        results.add_measured(self._holder)
         contents = [self._reassigned.get(target, target) for target in targets]
         final = functionalize(recorder, [*contents, *results.outputs])
         updates = dict(zip(targets, final, strict=False))
         outputs = list(zip(final[len(targets) :], results.outputs.values(), strict=True))
         return self._finish(updates, outputs, results)
+
+    def _holder(self, symbol: Any) -> Value:
+        """A tensor that holds a measured number."""
+        recorder = self._recorder
+        if symbol in recorder.scalars:
+            return recorder.value(recorder.scalars[symbol])
+        if symbol not in recorder.fakes.measured.integers:
+            _refuse("the layout of a result depends on a tensor's values")
+        holder, size = Value(torch.int64, [], []), recorder.fakes.size(symbol)
+        recorder.append(
+            torch.ops.aten.scalar_tensor.default, [size], {"dtype": torch.int64}, [holder]
+        )
+        return holder
 
     def _call(self, arguments: dict[int, Value]) -> tuple[_tree.Tree | None, list[Any]]:
         """Runs the function, and returns its results with a Value for each tensor."""
@@ -137,6 +151,7 @@ class _Tracer:
         try:
             with symbolic_math(), PythonCalls(recorder), recorder:
                 result = self._model.function(fakes)
+            recorder.state_assumptions(len(recorder.calls))
             tree = _tree.flatten(result, leaves)
         except _tree.TooDeepError:
             _refuse("a result contains itself or is nested too deeply")
@@ -249,5 +264,5 @@ def _refuse(reason: str) -> NoReturn:
 
 def _summary(error: Exception) -> str:
     if isinstance(error, _compat.DATA_DEPENDENT_VALUE):
-        return "Python code or a size depends on a tensor's values"
+        return "Python code depends on a tensor's values; use torch.cond or torch.where"
     return summary(error)

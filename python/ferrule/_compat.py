@@ -9,6 +9,7 @@ import functools
 import logging
 import os
 import re
+import threading
 import traceback
 import types
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -24,6 +25,8 @@ from torch.fx.experimental import symbolic_shapes
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._sympy import functions as size_functions
+
+from ferrule import _compat_measured
 
 __all__ = ["TorchDispatchMode", "size_functions"]
 
@@ -162,7 +165,10 @@ def expression(value: Any) -> Any:
 
 def hint(value: Size) -> int:
     """The value in the example, read without adding a guard."""
-    return cast(int, value.node.hint) if isinstance(value, torch.SymInt) else value
+    if not isinstance(value, torch.SymInt):
+        return value
+    known = value.node.hint
+    return _compat_measured.typical(value) if known is None else cast(int, known)
 
 
 def python_type(number: Any) -> type:
@@ -191,10 +197,11 @@ class Fakes:
         )
         self._mode = fake_tensor.FakeTensorMode(shape_env=self._shapes, static_shapes=True)
         self._symbol_count = 0
+        self.measured = _compat_measured.Measured(self._shapes, self._mode)
 
     @property
     def symbolic(self) -> bool:
-        return self._symbol_count > 0
+        return self._symbol_count > 0 or bool(self.measured)
 
     def run(self, operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         with self._mode:
@@ -227,8 +234,8 @@ class Fakes:
         return self._shapes.create_symintnode(expr, hint=None)
 
     def guards(self) -> list[Any]:
-        deferred = self._shapes.deferred_runtime_asserts.values()
-        asserted = [check.expr for checks in deferred for check in checks]
+        """Those on the arguments. Conditions on measured symbols are part of the trace."""
+        asserted = [check.expr for check in self._shapes.deferred_runtime_asserts.get(None, ())]
         return [guard.expr for guard in self._shapes.guards] + asserted
 
     def unify(self) -> None:
@@ -281,6 +288,17 @@ def replaced(owner: object, name: str, value: object) -> Iterator[None]:
         setattr(owner, name, before)
 
 
+def _without_compile() -> contextlib.AbstractContextManager[None]:
+    """`torch.cond` and `while_loop` hand themselves to Dynamo, which would trace the tracer."""
+    plain, thread = torch.compile, threading.get_ident()
+
+    def compile_elsewhere(model: Any = None, **options: Any) -> Any:
+        unchanged = model is not None and threading.get_ident() == thread
+        return model if unchanged else plain(model, **options)
+
+    return replaced(torch, "compile", compile_elsewhere)
+
+
 @contextlib.contextmanager
 def tracing() -> Iterator[None]:
     """Lets composite operators reach a dispatch mode whole, and keeps autograd off real tensors."""
@@ -289,6 +307,7 @@ def tracing() -> Iterator[None]:
         torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_Key.ADInplaceOrView)),
         torch._C._EnablePythonDispatcher(),
         _compiling_flag(),
+        _without_compile(),
         # It logs each exception that it raises, and the refusal already reports those.
         replaced(logging.getLogger(fake_tensor.__name__), "disabled", True),
     ):
@@ -297,6 +316,12 @@ def tracing() -> Iterator[None]:
 
 def without_torch_function() -> contextlib.AbstractContextManager[Any]:
     return torch._C.DisableTorchFunction()
+
+
+@contextlib.contextmanager
+def without_modes() -> Iterator[None]:
+    with without_torch_function(), torch.utils._python_dispatch._disable_current_modes():
+        yield
 
 
 def without_onednn() -> contextlib.AbstractContextManager[None]:
@@ -376,9 +401,11 @@ def node_at(frame: types.FrameType, line: int) -> torch.fx.Node | None:
     if not lines:
         return None
     index = lines.get(line - frame.f_code.co_firstlineno)
-    if "_ferrule_nodes" not in vars(module):
-        vars(module)["_ferrule_nodes"] = tuple(module.graph.nodes)
-    return None if index is None else module._ferrule_nodes[index]
+    # Kept on the graph, since a new attribute of the module would look like the model's doing.
+    graph = module.graph
+    if not hasattr(graph, "_ferrule_nodes"):
+        graph._ferrule_nodes = tuple(graph.nodes)
+    return None if index is None else graph._ferrule_nodes[index]
 
 
 def example_value(node: torch.fx.Node) -> Any:

@@ -4,12 +4,13 @@ Only views of and writes to memory that is written are replayed. Every other cal
 model without writes pays nothing.
 """
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 
 import torch
 
-from ferrule import _compat
+from ferrule import _compat, _effects
 from ferrule._record import Recorder
 from ferrule._trace import Call, Value, dense_strides, find, substitute
 
@@ -32,7 +33,9 @@ def functionalize(recorder: Recorder, wanted: Sequence[Value]) -> list[Value]:
         replay = _Replay(recorder)
         calls, recorder.calls = recorder.calls, []
         for call in calls:
+            start = len(recorder.calls)
             replay.run(call)
+            recorder.state_assumptions(start)
         final = [replay.read(value) for value in final]
     for call in recorder.calls:
         if call.written():
@@ -47,9 +50,12 @@ class _Replay:
         self._written, recorder.written = recorder.written, set()
         self._wrappers: dict[Value, torch.Tensor] = {}
         self._repeating: set[Value] = set()
+        self._regions: list[contextlib.ExitStack] = []
 
     def run(self, call: Call) -> None:
         self._recorder.source = call.source
+        if call.operator is _effects.BEGIN:
+            self._begin_region()
         targets = call.written()
         if not self._repeating.isdisjoint(targets):
             self._recorder.refuse(call.operator, "it writes through an expanded or unfolded view")
@@ -58,6 +64,8 @@ class _Replay:
         else:
             args, kwargs = substitute(Value, self.read, call.args, call.kwargs)
             self._recorder.calls.append(dataclasses.replace(call, args=args, kwargs=kwargs))
+        if call.operator is _effects.END:
+            self._regions.pop().close()
 
     def read(self, value: Value) -> Value:
         if value not in self._wrappers:
@@ -65,6 +73,15 @@ class _Replay:
         with self._recorder, _compat.functionalization():
             contents = _compat.unwrap_functional(self._wrappers[value])
         return self._recorder.value(contents)
+
+    def _begin_region(self) -> None:
+        # Pending writes are applied at the first read, which must not be one inside the region.
+        for value in self._wrappers:
+            self.read(value)
+        region = contextlib.ExitStack()
+        region.enter_context(self._recorder.fakes.measured.scope())
+        region.enter_context(_compat.replaced(self, "_wrappers", dict(self._wrappers)))
+        self._regions.append(region)
 
     def _replay(self, call: Call) -> None:
         args, kwargs = substitute(Value, self._wrapper, call.args, call.kwargs)

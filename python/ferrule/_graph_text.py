@@ -7,9 +7,10 @@ from typing import Any
 import sympy
 import torch
 
-from ferrule import _compat
+from ferrule import _compat, _effects
+from ferrule._compat_measured import TYPICAL, symbols_in
 from ferrule._errors import refusal
-from ferrule._sizes import InexpressibleError, size_text
+from ferrule._sizes import InexpressibleError, guard_text, size_text
 from ferrule._trace import Call, Value
 
 DTYPES = {
@@ -61,6 +62,11 @@ class Printer:
 
     def symbol(self, name: str, label: str, low: int, high: int | None, hint: int) -> None:
         self._lines.append(f"symbol {name} {quoted(label)} {low} {high or 'inf'} {hint}")
+
+    def measured(self, name: str, label: str, low: int | None, high: int | None) -> None:
+        bounds = f"{'any' if low is None else low} {'inf' if high is None else high}"
+        hint = TYPICAL if high is None else max(high // 2, 1)
+        self._lines.append(f"measured {name} {quoted(label)} {bounds} {hint}")
 
     def guard(self, size: str, text: str) -> None:
         self._lines.append(f"guard {size} {quoted(text)}")
@@ -132,6 +138,10 @@ class Printer:
             return quoted(_torch_name(value))
         if isinstance(value, torch.SymBool):
             condition = _compat.expression(value)
+            if call.operator is _effects.ASSUME:
+                return guard_text(condition, self._symbols)
+            if symbols_in(condition):
+                return f"min(max({guard_text(condition, self._symbols)} + 1, 0), 1)"
             if condition.free_symbols:
                 raise InexpressibleError(condition)
             return self._argument(call, bool(condition))

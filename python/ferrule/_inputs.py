@@ -14,6 +14,7 @@ import torch
 
 from ferrule import _compat
 from ferrule._compat import Size
+from ferrule._compat_measured import symbols_in
 from ferrule._contract import Contract, same_value, sizes_of
 from ferrule._errors import Cause, refusal
 from ferrule._graph_text import Graph, Printer
@@ -37,6 +38,7 @@ class Inputs:
         self._contract = contract
         self._leaves = leaves
         self._symbols: dict[sympy.Symbol, _Symbol] = {}
+        self._measured: dict[sympy.Symbol, str] = {}  # the code that reads each
         self._floats: dict[int, torch.SymFloat] = {}
         self._python_guards: list[Any] = []
         self._pinned_offsets: set[int] = set()
@@ -73,6 +75,9 @@ class Inputs:
             try:
                 return self._new_printer().text(graph)
             except InexpressibleError as error:
+                if any(map(symbols_in, error.symbols)):
+                    reason = f"{error} depends on a tensor's values, and cannot be computed"
+                    raise refusal([Cause(reason=reason)]) from None
                 if error.symbols <= fixed:
                     raise refusal([Cause(reason=f"the size {error} cannot be expressed")]) from None
                 for symbol in error.symbols:
@@ -104,11 +109,15 @@ class Inputs:
             if name.is_integer and _compat.expression(symbol.number) == name
         ]
         names = {name: f"s{position}" for position, name in enumerate(remaining)}
+        measured = self._fakes.measured.integers
+        names.update((name, f"u{position}") for position, name in enumerate(measured))
         printer = Printer(names)
         for name in remaining:
             symbol = self._symbols[name]
             bounds = self._fakes.bounds(name)
             printer.symbol(names[name], symbol.label, *bounds, _compat.hint(symbol.number))
+        for name, declaration in measured.items():
+            printer.measured(names[name], *declaration)
         labels = {str(name): self._symbols[name].label for name in remaining}
         self._python_guards = []
         for guard in dict.fromkeys(self._fakes.guards()):
@@ -120,6 +129,10 @@ class Inputs:
                 except InexpressibleError:
                     self._python_guards.append(guard)
         return printer
+
+    def find_measured(self, symbol: sympy.Symbol, position: int) -> None:
+        """Readers get this symbol from a tensor that the caller adds to the leaves."""
+        self._measured[symbol] = f"leaves[{position}].item()"
 
     def reader(self, numbers: Sequence[Any]) -> Reader:
         """A function that computes these numbers from the leaves of a call."""
@@ -155,7 +168,9 @@ class Inputs:
     def _function(self, exprs: Sequence[Any], template: str, separator: str) -> Reader:
         names = {name for expr in exprs for name in getattr(expr, "free_symbols", ())}
         parameters = ", ".join(map(str, names))
-        arguments = ", ".join(self._symbols[name].code for name in names)
+        arguments = ", ".join(
+            self._measured.get(name) or self._symbols[name].code for name in names
+        )
         body = template.format(separator.join(f"({_compat.python_source(x)})" for x in exprs))
         # Only symbols, positions and numbers reach this source; no text of the user's does.
         source = f"lambda leaves: (lambda {parameters}: {body})({arguments})"

@@ -80,6 +80,7 @@ class Host:
         export: Callable[[Any], object],
         is_lazy: Callable[[Any], bool] | None = None,
         thread_library: str | None = None,
+        offset: Callable[[Any], Any] | None = None,
     ) -> Host:
         """
         allocator: given a dtype's name in graph text ("f32"), returns a function from sizes and
@@ -91,6 +92,7 @@ class Host:
             `export`, and refused where the call writes to it.
         thread_library: a library that is already loaded. If it exports `torch_parallel_for`, calls
             run on that pool. Otherwise, and in a forked child, the runtime uses its own threads.
+        offset: a tensor's offset into its storage, in elements. It tells a view of freed storage.
         """
 
     @property

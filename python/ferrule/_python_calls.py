@@ -8,6 +8,8 @@ from typing import Any
 import torch
 
 from ferrule import _compat
+from ferrule._compat_measured import control_flow
+from ferrule._control import Control
 from ferrule._record import Recorder
 from ferrule._trace import find
 
@@ -19,6 +21,13 @@ _READS_MEMORY = {
     _Tensor.data_ptr,
 }
 _SET_DATA = _Tensor.data.__set__  # type: ignore[attr-defined]
+# The dispatcher could return only a plain bool from these.
+_EQUAL = {torch.equal, _Tensor.equal, torch.ops.aten.equal.default}
+_ALL_CLOSE = {torch.allclose, _Tensor.allclose, torch.ops.aten.allclose.default}
+_CONTROL = {
+    control_flow("cond"): ("torch.cond", Control.cond),
+    control_flow("while_loop"): ("while_loop", Control.while_loop),
+}
 
 
 class PythonCalls(torch.overrides.TorchFunctionMode):
@@ -34,8 +43,18 @@ class PythonCalls(torch.overrides.TorchFunctionMode):
             recorder.refuse(f"Tensor.{function.__name__}", "it reads a tensor's memory")
         elif function == _SET_DATA:
             recorder.refuse("Tensor.data", "assigning to it is not supported; use copy_")
+        elif function in _CONTROL:
+            name, trace = _CONTROL[function]
+            with self:
+                return trace(Control(recorder, name), *args, **(kwargs or {}))
         elif function is _Tensor.__deepcopy__:
             return args[0].clone()
+        elif function in _EQUAL and len(args) == 2:
+            return args[0].shape == args[1].shape and (args[0] == args[1]).all().item()
+        elif function in _ALL_CLOSE:
+            return torch.isclose(*args, **(kwargs or {})).all().item()
+        elif function in (_Tensor.__getitem__, _Tensor.__setitem__):
+            args = (args[0], _with_numbers(args[1]), *args[2:])
         elif function is _Tensor.tolist:
             return _nested_items(args[0])
         elif function is _Tensor.storage_offset:
@@ -44,6 +63,16 @@ class PythonCalls(torch.overrides.TorchFunctionMode):
         elif function is torch.tensor and find((*_compat.SYMBOLIC, _Tensor), args):
             function = _compat.tensor_of_symbols
         return function(*args, **(kwargs or {}))
+
+
+def _with_numbers(index: Any) -> Any:
+    """Reads the tensors that bound slices by way of `item`."""
+    if type(index) is tuple:
+        return tuple(map(_with_numbers, index))
+    if not isinstance(index, slice):
+        return index
+    parts = (index.start, index.stop, index.step)
+    return slice(*(x.item() if isinstance(x, _Tensor) else x for x in parts))
 
 
 def _nested_items(tensor: torch.Tensor) -> Any:

@@ -6,13 +6,15 @@ Writes are recorded as they are; `_functionalize` removes them afterwards.
 """
 
 import contextlib
+import itertools
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NoReturn, Protocol
 
 import torch
 
-from ferrule import _compat, _lowering, _rewrites, _source
+from ferrule import _compat, _effects, _lowering, _rewrites, _source
 from ferrule._compat import Operator
+from ferrule._compat_measured import may_match
 from ferrule._errors import Cause, Error, UnsupportedError, refusal, summary
 from ferrule._trace import Call, Value, find, substitute, written_arguments
 
@@ -55,6 +57,8 @@ class Recorder(_compat.TorchDispatchMode):
         self.mistake: Error | None = None  # in a user's lowering; fallback must not hide it
         self.source: _source.Source | None = None  # if None, the line that is running
         self.decompositions_may_write = True
+        self.masks: dict[Value, tuple[Call, Sequence[torch.Tensor]]] = {}  # their true positions
+        self.new_cell = itertools.count().__next__
         self._native = native
         self._lowerings = lowerings
         self._tick = tick
@@ -103,6 +107,15 @@ class Recorder(_compat.TorchDispatchMode):
         args, kwargs = substitute(torch.Tensor, self.value, args, kwargs)
         self.calls.append(Call(operator, args, kwargs, results, self.source or _source.Source()))
 
+    def state_assumptions(self, position: int) -> None:
+        """Puts a check in the trace for each thing newly assumed about measured symbols."""
+        if not self.fakes.measured:
+            return
+        for condition, lines in reversed(self.fakes.measured.new_assumptions()):
+            source = self.source or _source.of_lines(lines)
+            problem = f"{self.fakes.measured.wording(condition)}, as {source or 'the model'} needs"
+            self.calls.insert(position, Call(_effects.ASSUME, [condition, problem], {}, [], source))
+
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
@@ -111,16 +124,18 @@ class Recorder(_compat.TorchDispatchMode):
         if self.source is not None:
             return self._dispatch(operator, args, kwargs or {})
         self._tick()
-        self.source = _source.current()
+        self.state_assumptions(len(self.calls))
+        self.source, start = _source.current(), len(self.calls)
         try:
             with _compat.without_torch_function():
                 return self._dispatch(operator, args, kwargs or {})
         finally:
+            self.state_assumptions(start)
             self.source = None
 
     def _dispatch(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if not isinstance(operator, Operator):
-            self.refuse(operator.name(), "higher-order operators are not supported")
+            self.refuse(operator.name(), "this higher-order operator is not supported")
         if operator in (aten.lift_fresh.default, aten.lift_fresh_copy.default):
             return self._literal(args[0])
         device = kwargs.get("device")
@@ -316,7 +331,7 @@ class Recorder(_compat.TorchDispatchMode):
             if not isinstance(want, torch.Tensor):
                 adopted.append(want)
                 continue
-            if want.dtype != got.dtype or want.shape != got.shape:
+            if want.dtype != got.dtype or not may_match(want.shape, got.shape):
                 return None
             root = self.value(args[0]).root if operator.is_view else None
             if root is not None and self.value(got).root is not root:

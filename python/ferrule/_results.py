@@ -8,7 +8,10 @@ import collections
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+import sympy
+
 from ferrule import _compat, _tree
+from ferrule._compat_measured import symbols_in
 from ferrule._errors import Cause, refusal
 from ferrule._inputs import Inputs
 from ferrule._trace import Value
@@ -42,9 +45,21 @@ class Results:
             if root.dtype != value.dtype:
                 raise refusal([Cause(reason="a result views other memory with another dtype")])
             self._owners[value] = root
+        self._measured: dict[sympy.Symbol, Value] = {}
+
+    def add_measured(self, holder: Callable[[sympy.Symbol], Value]) -> None:
+        """Adds an output for each measured symbol that is needed to build the results."""
+        numbers = [leaf for leaf in self._leaves if not isinstance(leaf, Value)]
+        for value, owner in self._owners.items():
+            numbers += [] if value is owner else [*value.sizes, *value.strides, value.offset]
+        for symbol in sorted({name for x in numbers for name in symbols_in(x)}, key=str):
+            self._measured[symbol] = holder(symbol)
+            self.outputs[self._measured[symbol]] = []
 
     def builder(self, inputs: Inputs, positions: Mapping[Value, int]) -> Part:
         """`positions` gives the place of each of the program's inputs."""
+        for symbol, value in self._measured.items():
+            inputs.find_measured(symbol, list(self.outputs).index(value) - len(self.outputs))
         distinct = list(dict.fromkeys(map(id, self._leaves)))
         by_id = {id(leaf): leaf for leaf in self._leaves}
         parts = [self._part(by_id[key], inputs, positions) for key in distinct]
@@ -54,6 +69,7 @@ class Results:
             return lambda outputs, tensors, leaves: assemble(iter(outputs))
 
         def build(outputs: Sequence[Any], tensors: Sequence[Any], leaves: Sequence[Any]) -> Any:
+            leaves = [*leaves, *outputs] if self._measured else leaves
             made = [part(outputs, tensors, leaves) for part in parts]
             return assemble(map(made.__getitem__, places))
 

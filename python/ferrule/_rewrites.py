@@ -4,6 +4,7 @@ Values in a graph have no strides and never change shape, and a schema must tell
 aliasing. Each rewrite restores one of these rules, or returns NotImplemented if it already holds.
 """
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -11,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ferrule import _compat, _scalars
+from ferrule import _compat, _measuring, _scalars
 from ferrule._compat import Operator, Size
+from ferrule._compat_measured import assume
 from ferrule._trace import (
     Value,
     dense_strides,
@@ -81,7 +83,9 @@ def _equivalent(recorder: "Recorder", operator: Operator, args: list[Any], kwarg
 def _view_copy(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
     _, name, overload = str(operator).split(".")
     view = getattr(getattr(aten, name.removesuffix("_copy"), None), overload, None)
-    if view is None or (recorder.is_native(operator) and view is not aten.as_strided.default):
+    # The shape functions of the views themselves cope better with measured sizes.
+    whole = recorder.is_native(operator) and not recorder.fakes.measured
+    if view in (None, operator) or (whole and view is not aten.as_strided.default):
         return NotImplemented
     if view is aten.view.default:
         view = aten.reshape.default
@@ -264,7 +268,9 @@ def _item(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any
     value = recorder.value(args[0])
     number = None if value.root in recorder.written else recorder.origins.scalar(value)
     if number is None:
-        return recorder.infer(aten._local_scalar_dense.default, args, kwargs)
+        with contextlib.suppress(*_compat.DATA_DEPENDENT_VALUE):  # it may be a literal
+            return recorder.fakes.run(aten._local_scalar_dense.default, args, kwargs)
+        return _measuring.number_in(recorder, args[0])
     recorder.scalars[_compat.expression(number)] = recorder.stand_in(value)
     return number
 
@@ -273,8 +279,8 @@ def _check_now(recorder: "Recorder", operator: Operator, args: list[Any], kwargs
     """torch.export's assertions about sizes become guards."""
     if operator is aten._assert_tensor_metadata.default:
         recorder.infer(operator, args, kwargs)
-    elif not args[0]:
-        raise RuntimeError(args[1])
+    else:
+        assume(args[0] if isinstance(args[0], torch.SymBool) else bool(args[0]), args[1])
 
 
 _CONVOLUTIONS = (
@@ -282,6 +288,7 @@ _CONVOLUTIONS = (
     *(aten.conv1d.padding, aten.conv2d.padding, aten.conv3d.padding),
 )
 _RULES: dict[Operator, Rewrite] = {
+    **_measuring.RULES,
     aten.as_strided.default: _as_strided,
     aten.as_strided_scatter.default: _as_strided_scatter,
     aten.expand.default: _expand,

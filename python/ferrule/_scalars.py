@@ -12,7 +12,7 @@ import torch
 
 from ferrule import _compat
 from ferrule._compat import Operator
-from ferrule._trace import substitute
+from ferrule._trace import find, substitute
 
 if TYPE_CHECKING:
     from ferrule._record import Recorder
@@ -24,6 +24,8 @@ _BINARY = {
     *("add", "sub", "rsub", "mul", "div", "true_divide", "add_", "sub_", "mul_", "div_"),
     *("lt", "le", "gt", "ge", "eq", "ne"),
 }
+# Those that take all their numbers as tensors, or none.
+_FILLS = {"clamp", "clamp_min", "clamp_max", "fill", "masked_fill", "pow"}
 _FUNCTIONS: dict[str, Any] = {
     "Add": lambda *terms: functools.reduce(torch.add, terms),
     "Mul": lambda *factors: functools.reduce(torch.mul, factors),
@@ -65,6 +67,16 @@ def _as_tensors(
         if dtype in (torch.float32, torch.float64) and not tensor.is_complex():
             converted = _tensor(recorder, _compat.expression(number)).to(dtype)
             return operator.overloadpacket(*(converted if x is number else x for x in args))
+    elif name.removesuffix("_") in _FILLS and not kwargs and recorder.fakes.measured:
+        dtype = getattr(args[0], "dtype", None)
+        floats = find(torch.SymFloat, args)
+        if dtype in (torch.float32, torch.float64) and all(map(_is_writable, floats)):
+
+            def convert(number: Any) -> Any:
+                return _tensor(recorder, sympy.sympify(_compat.expression(number))).to(dtype)
+
+            numbers = (int, float, torch.SymInt, torch.SymFloat)
+            return operator.overloadpacket(*substitute(numbers, convert, args, {})[0])
     return NotImplemented
 
 

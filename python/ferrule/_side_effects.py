@@ -9,7 +9,10 @@ import types
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from ferrule import _compat
+import sympy
+
+from ferrule import _compat, _effects
+from ferrule._compat_measured import symbols_in
 from ferrule._trace import Call, Value
 
 _ABSENT = object()
@@ -109,17 +112,25 @@ class Fingerprints:
         """The fingerprints of `items` after the calls. `labels` identifies the arguments."""
         own: dict[Value, Hashable] = dict(labels)
         last_write: dict[Value, Hashable] = {}
+        measured: dict[sympy.Symbol, sympy.Symbol] = {}  # named after the call that measures each
 
         def visit(item: Any) -> Hashable:
             if isinstance(item, Value):
                 return own.get(item, item), last_write.get(item.root)
             if isinstance(item, list | tuple):
                 return tuple(map(visit, item))
-            return repr(_compat.expression(item))
+            expr = _compat.expression(item)
+            return repr(expr.xreplace(measured) if symbols_in(expr) else expr)
 
         for call in calls:
-            key = (call.operator, visit([value for _, value in call.arguments()]))
+            arguments = [value for _, value in call.arguments()]
+            sizes = [size for value in call.results if value for size in value.sizes]
+            if call.operator is _effects.MEASURE:
+                sizes = [arguments.pop()]
+            key = (call.operator, visit(arguments))
             number = self._numbers.setdefault(key, len(self._numbers))
+            for symbol in {name for size in sizes for name in symbols_in(size)} - measured.keys():
+                measured[symbol] = sympy.Symbol(f"measured{number}", integer=True)
             own.update((value, (number, i)) for i, value in enumerate(call.results) if value)
             last_write.update((value.root, number) for value in call.written())
         return [visit(item) for item in items]

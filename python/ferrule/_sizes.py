@@ -43,6 +43,8 @@ def size_text(expr: Any, names: Mapping[sympy.Symbol, str]) -> str:
 
 def guard_text(condition: Any, names: Mapping[sympy.Symbol, str]) -> str:
     """A size that is at least 0 exactly where the condition holds."""
+    if condition in (sympy.true, sympy.false):
+        return "0" if condition else "-1"
     if isinstance(condition, sympy.And | sympy.Or):
         parts = sorted(guard_text(part, names) for part in condition.args)
         return _fold("min" if isinstance(condition, sympy.And) else "max", parts)

@@ -42,6 +42,11 @@ def of_exception(error: BaseException) -> Source:
     return _choose(_expand(reversed(list(traceback.walk_tb(error.__traceback__)))))
 
 
+def of_lines(lines: Iterable[tuple[str, int]]) -> Source:
+    """From a stack, innermost first."""
+    return _choose(line for line in lines if not line[0].startswith("<eval_with_key>"))
+
+
 def _callers(frame: FrameType | None) -> Iterator[tuple[FrameType, int]]:
     while frame is not None and frame.f_code.co_filename != _BOUNDARY:
         yield frame, frame.f_lineno

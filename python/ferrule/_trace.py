@@ -8,6 +8,7 @@ import torch
 
 from ferrule import _compat
 from ferrule._compat import Operator, Size
+from ferrule._compat_measured import holds, same_extent
 from ferrule._source import Source
 
 
@@ -37,14 +38,14 @@ class Value:
     def memory_order(self) -> list[int] | None:
         """The axes from outermost to innermost, or None if elements overlap or leave gaps."""
         axes = range(len(self.sizes))
-        if any(size == 0 for size in self.sizes):
+        if any(holds(size == 0) for size in self.sizes):
             return list(axes)
         order = sorted(axes, key=lambda axis: -_compat.hint(self.strides[axis]))
         expected: Size = 1
         for axis in reversed(order):
-            if self.sizes[axis] == 1:
+            if holds(self.sizes[axis] == 1):
                 continue
-            if self.strides[axis] != expected:
+            if not same_extent(self.strides[axis], expected):
                 return None
             expected = expected * self.sizes[axis]
         return order
@@ -67,6 +68,9 @@ class Call:
     results: Sequence[Value | None]
     source: Source
     on_copies: bool = False  # it writes to copies of its arguments, which are its last results
+    measures: bool = (
+        False  # it gives a symbol its value, so it is needed even if its results are not
+    )
 
     def arguments(self) -> Iterator[tuple[_compat.Parameter, Any]]:
         return named_arguments(self.operator, self.args, self.kwargs)
@@ -132,7 +136,7 @@ def live_calls(calls: Sequence[Call], wanted: Iterable[Value]) -> list[Call]:
     used = set(wanted)
     live = []
     for call in reversed(calls):
-        if not call.results or any(result in used for result in call.results):
+        if call.measures or not call.results or any(result in used for result in call.results):
             used.update(call.operands())
             live.append(call)
     return live[::-1]

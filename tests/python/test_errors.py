@@ -43,7 +43,7 @@ def branches_on_data(x):
 
 def swallows_the_error(x):
     try:
-        return x * x.sum().item()
+        return x * x.numpy().sum()
     except RuntimeError:
         return x
 
@@ -52,9 +52,8 @@ def swallows_the_error(x):
     ("function", "message"),
     [
         (branches_on_data, r"test_errors.py:\d+  return x \+ 1 if.*depends on a tensor's values"),
-        (swallows_the_error, "depends on a tensor's values"),
-        (lambda x: x[x > 0], "size of its result depends"),
-        (lambda x: x * x.tolist()[0], "depends on a tensor's values"),
+        (swallows_the_error, "reads a tensor's memory"),
+        (lambda x: x * max(x.tolist()), "depends on a tensor's values"),
         (lambda x: torch.from_numpy(x.numpy()), "reads a tensor's memory"),
         (lambda x: x @ torch.ones(4), r"test_errors.py:\d+.*RuntimeError"),
         (lambda x: x + torch.ones(3, device="meta").sum(), "on meta"),

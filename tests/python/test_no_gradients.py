@@ -65,7 +65,7 @@ def test_state_stays_plain():
 def test_fallback_refuses_gradients_too():
     x = torch.randn(3, requires_grad=True)
     with pytest.warns(UserWarning, match="whole graph"):
-        fast = ferrule.optimize(lambda x: (x[x > -9] * 2)[1:], (x,), fallback=True)
+        fast = ferrule.optimize(lambda x: (x * (2 if x.max() > -9 else 3))[1:], (x,), fallback=True)
     assert_refuses_gradients(fast(x))
 
 

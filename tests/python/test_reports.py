@@ -8,8 +8,7 @@ from support import ENTRY_POINTS, assert_matches, via_optimize
 import ferrule
 
 SPARSE = [name for name in CASES if name.startswith("sparse_")]
-DATA_DEPENDENT = ["update_rows_chosen_by_bool_mask"]
-DENSE = [name for name in CASES if name not in SPARSE + DATA_DEPENDENT]
+DENSE = [name for name in CASES if name not in SPARSE]
 
 
 def build(name):
@@ -25,12 +24,6 @@ def test_results_and_arguments_match_eager(name, via):
     with torch.no_grad():
         assert_matches(via(model, args)(*args), reference(*reference_args))
     assert_matches(args, reference_args, where="arguments")
-
-
-@pytest.mark.parametrize("name", DATA_DEPENDENT)
-def test_data_dependent_sizes_are_refused(name):
-    with pytest.raises(ferrule.UnsupportedError, match="depends on a tensor's values"):
-        via_optimize(*build(name))
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")

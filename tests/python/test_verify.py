@@ -177,4 +177,4 @@ def test_model_that_changes_under_capture():
 
 def test_model_that_cannot_be_compiled_does_not_pass():
     with pytest.raises(ferrule.UnsupportedError, match=r"(?s)tensor's values.*nothing to verify"):
-        ferrule.verify(lambda x: x[x > 0], (torch.ones(3),))
+        ferrule.verify(lambda x: x if x[0] > 0 else -x, (torch.ones(3),))

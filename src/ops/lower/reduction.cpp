@@ -29,8 +29,18 @@ Tensor fold(Call& call, ScalarOp op, const Tensor& x) {
   return x.reduce(op, reducedAxes(call, x)).reshape(call.sizes());
 }
 
+/// Unlike a sum, the extreme of nothing is an error.
+Tensor reduce(Call& call, ScalarOp op, const Tensor& x) {
+  if (op == ScalarOp::Min || op == ScalarOp::Max) {
+    for (const int axis : reducedAxes(call, x)) {
+      call.requireLessEqual(1, x.size(axis), "empty axis");
+    }
+  }
+  return fold(call, op, x);
+}
+
 Lowering reduction(ScalarOp op) {
-  return [op](Call& call) { return fold(call, op, accumulated(call)); };
+  return [op](Call& call) { return reduce(call, op, accumulated(call)); };
 }
 
 Tensor nanSum(Call& call) {
@@ -78,12 +88,12 @@ Tensor extremePosition(Call& call, ScalarOp op) {
   for (const int axis : axes) position = position * x.size(axis) + at[axis];
   const Tensor positions = x.index(position, x.sizes());
   const Tensor hit = equal(x, x.reduceKeeping(op, axes)) | isNan(x);
-  return fold(call, ScalarOp::Min, select(hit, positions, positions.count(axes)));
+  return reduce(call, ScalarOp::Min, select(hit, positions, positions.count(axes)));
 }
 
 Lowering extremeWithPosition(ScalarOp op) {
   return [op](Call& call) -> Results {
-    const Tensor values = fold(call, op, call.operand("self"));
+    const Tensor values = reduce(call, op, call.operand("self"));
     if (!call.isUsed(1)) return values;
     return {values, extremePosition(call, op)};
   };

@@ -1,0 +1,235 @@
+"""Operators whose Python results, or whose results' sizes, depend on a tensor's values.
+
+Each such number becomes a symbol, which the program measures when it gets there.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from ferrule import _compat, _effects
+from ferrule._compat import Operator, Size
+from ferrule._compat_measured import assume, holds, symbols_in
+from ferrule._trace import Value, dense_strides, named_arguments
+
+if TYPE_CHECKING:
+    from ferrule._record import Recorder
+
+aten = torch.ops.aten
+Rule = Callable[["Recorder", Operator, list[Any], dict[str, Any]], Any]
+
+
+def number_in(recorder: "Recorder", tensor: torch.Tensor) -> Any:
+    """What `tensor.item()` gives."""
+    if tensor.is_complex():
+        recorder.refuse("Tensor.item", "a complex number is not supported")
+    if tensor.is_floating_point():
+        real = recorder.fakes.measured.real()
+        recorder.scalars[_compat.expression(real)] = recorder.expand(
+            None, lambda: tensor.reshape(()).to(torch.float64, copy=True), [], {}
+        )
+        return real
+    truth = tensor.dtype == torch.bool
+    number = _symbol(recorder, "the number read", *((0, 1) if truth else (None, None)))
+    recorder.append(_effects.MEASURE, [tensor, number], {}, [])
+    return number == 1 if truth else number
+
+
+def _symbol(recorder: "Recorder", what: str, low: int | None, high: int | None) -> Any:
+    return recorder.fakes.measured.integer(f"{what} at {recorder.source}", low, high)
+
+
+def _count(recorder: "Recorder", most: Size, none: bool = True) -> Size:
+    """Up to `most`. Unless it can be `none`, it is 0 only if that is."""
+    low = 1 if not none and holds(most >= 1) else 0
+    high = most if isinstance(most, int) else None
+    return low if low == high else _symbol(recorder, "the size found", low, high)
+
+
+def _record(
+    recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any, results: list[Value]
+) -> list[torch.Tensor]:
+    recorder.append(operator, args, kwargs, results)
+    recorder.calls[-1].measures = True
+    return list(map(recorder.stand_in, results))
+
+
+def _dense(dtype: torch.dtype, sizes: Sequence[Size]) -> Value:
+    return Value(dtype, sizes, dense_strides(sizes))
+
+
+def _named(operator: Operator, args: list[Any], kwargs: Any) -> dict[str, Any]:
+    return {item.name: value for item, value in named_arguments(operator, args, kwargs)}
+
+
+def _nonzero(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    count = _count(recorder, args[0].numel())
+    result = Value(torch.int64, [count, args[0].dim()], [1, count])  # eager stores it by columns
+    return _record(recorder, operator, args, kwargs, [result])[0]
+
+
+def _masked_select(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    both = recorder.infer(aten.logical_and.default, args, {})
+    result = _dense(args[0].dtype, [_count(recorder, both.numel())])
+    return _record(recorder, operator, args, kwargs, [result])[0]
+
+
+def _unique(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    """The lowering gives all three results, and those that were not asked for are left empty."""
+    given = _named(operator, args, kwargs)
+    tensor, dim = given["self"], given.get("dim")
+    if dim is None:
+        count = _count(recorder, tensor.numel(), none=False)
+        sizes, places = [count], list(tensor.shape)
+    else:
+        sizes, places = list(tensor.shape), [tensor.size(dim)]
+        del sizes[dim]
+        if any(holds(size == 0) for size in sizes):
+            recorder.refuse(operator, "its slices are empty")
+        count = _count(recorder, tensor.size(dim), none=False)
+        sizes.insert(dim % tensor.dim(), count)
+    values = [
+        _dense(tensor.dtype, sizes),
+        _dense(torch.int64, places),
+        _dense(torch.int64, [count]),
+    ]
+    results = _record(recorder, operator, args, kwargs, values)
+    for position, flag in ((1, "return_inverse"), (2, "return_counts")):
+        if dim is None and not given.get(flag):
+            results[position] = recorder.expand(None, results[position].new_empty, [0], {})
+    return tuple(results[:2] if operator is aten._unique.default else results)
+
+
+def _bincount(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    bins, weights, least = _named(operator, args, kwargs).values()
+    assume(least >= 0, "minlength must not be negative")
+    empty, dtype = holds(bins.numel() == 0), torch.int64
+    if weights is not None and not empty:
+        if not holds(bins.numel() >= 1):
+            recorder.refuse(operator, "the dtype of its result depends on whether it has any input")
+        assume(weights.dim() == 1, "weights must be a vector")
+        assume(weights.numel() == bins.numel(), "there must be one weight for each element")
+        dtype = torch.float32 if weights.dtype == torch.float32 else torch.float64
+    low = least if isinstance(least, int) else 0
+    result = _dense(dtype, [least if empty else _symbol(recorder, "the size found", low, None)])
+    return _record(recorder, operator, args, kwargs, [result])[0]
+
+
+def _repeats(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    total = kwargs.get("output_size")
+    if total is None:
+        total = 0 if holds(args[0].numel() == 0) else _symbol(recorder, "the size found", 0, None)
+    return _record(recorder, operator, args, kwargs, [_dense(args[0].dtype, [total])])[0]
+
+
+def _is_mask(index: torch.Tensor | None) -> bool:
+    return index is not None and index.dtype in (torch.bool, torch.uint8)
+
+
+def _positions(recorder: "Recorder", mask: torch.Tensor) -> Sequence[torch.Tensor]:
+    """One mask gives one symbol, so that `x[mask] + y[mask]` is known to fit."""
+    value = recorder.value(mask)
+    call, columns = recorder.masks.get(value, (None, ()))
+    if value.root in recorder.written or not any(call is other for other in recorder.calls):
+        found = recorder.expand(None, aten.nonzero.default, [mask], {})
+        call = recorder.calls[-1]
+        columns = recorder.expand(None, found.unbind, [1], {})
+        recorder.masks[value] = (call, columns)
+    return columns
+
+
+def _without_masks(recorder: "Recorder", tensor: torch.Tensor, indices: list[Any]) -> list[Any]:
+    plain: list[Any] = []
+    for index in indices:
+        if not _is_mask(index):
+            plain.append(index)
+            continue
+        for axis, size in enumerate(index.shape, len(plain)):
+            assume(size == tensor.size(axis), "a mask does not have the shape of what it indexes")
+        plain += _positions(recorder, index)
+    return plain
+
+
+def _index(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    if not any(map(_is_mask, args[1])):
+        return NotImplemented
+    return recorder.expand(None, operator, [args[0], _without_masks(recorder, *args)], {})
+
+
+def _index_put(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    tensor, indices, values, *rest = args
+    given = [index for index in indices if index is not None]
+    if not any(map(_is_mask, given)):
+        return NotImplemented
+    # Where one mask's positions all get the same values, the lowering needs no count.
+    after = tensor.dim() - [x is None for x in indices].index(False) - given[0].dim()
+    if len(given) == 1 and (values.dim() <= after or holds(values.size(-after - 1) == 1)):
+        return NotImplemented
+    plain = _without_masks(recorder, tensor, indices)
+    return recorder.expand(None, operator, [tensor, plain, values, *rest], kwargs)
+
+
+def _from_start(position: Any, size: Size) -> Any:
+    """A position that may count from the end, where its sign is known only during the call."""
+    if not symbols_in(position) or holds(position >= 0) or holds(position < 0):
+        return position
+    negative = torch.sym_min(torch.sym_max(-position, 0), 1)
+    return torch.sym_max(position + size * negative, 0)
+
+
+def _select(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    tensor, dim, index = args
+    if not symbols_in(index):
+        return NotImplemented
+    assume(index >= -tensor.size(dim), "index out of range")
+    position = _from_start(index, tensor.size(dim))
+    return recorder.record(operator, [tensor, dim, position], kwargs)
+
+
+def _slice(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    if not any(map(symbols_in, args[2:4])):
+        return NotImplemented
+    ends = [_from_start(end, args[0].size(args[1])) for end in args[2:4]]
+    return recorder.record(operator, [*args[:2], *ends, *args[4:]], kwargs)
+
+
+def _squeeze(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    tensor = args[0]
+    axes = args[1] if len(args) > 1 else range(tensor.dim())
+    for axis in ([axes] if isinstance(axes, int) else axes) if tensor.dim() else ():
+        size = tensor.size(axis)
+        if symbols_in(size) and not holds(size != 1):
+            reason = "the rank of its result depends on a tensor's values; name the axes to drop"
+            recorder.refuse(operator, reason)
+    return NotImplemented
+
+
+def _constrain(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    size, low, high = _named(operator, args, kwargs).values()
+    if low is None and operator is aten.sym_constrain_range_for_size.default:
+        low = 0
+    assume(low is None or size >= low, "a number is below its stated range")
+    assume(high in (None, math.inf) or size <= high, "a number is above its stated range")
+
+
+_UNIQUE = (
+    *(aten._unique.default, aten._unique2.default, aten.unique_dim.default),
+    *(aten.unique_consecutive.default, aten.unique_dim_consecutive.default),
+)
+_PUTS = (aten.index_put.default, aten.index_put_.default, aten._index_put_impl_.default)
+_RANGES = (aten.sym_constrain_range.default, aten.sym_constrain_range_for_size.default)
+RULES: dict[Operator, Rule] = {
+    aten.nonzero.default: _nonzero,
+    aten.masked_select.default: _masked_select,
+    **dict.fromkeys(_UNIQUE, _unique),
+    aten.bincount.default: _bincount,
+    aten.repeat_interleave.Tensor: _repeats,
+    aten.index.Tensor: _index,
+    **dict.fromkeys(_PUTS, _index_put),
+    aten.select.int: _select,
+    aten.slice.Tensor: _slice,
+    **dict.fromkeys((aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims), _squeeze),
+    **dict.fromkeys(_RANGES, _constrain),
+}
