@@ -1,5 +1,5 @@
 // Recurrences over the rows of a matrix. A task copies one matrix at a time to its scratch memory
-// and works there. The inner loop of each factorization adds a multiple of one row to another.
+// and works there. The inner loop of each factorization takes multiples of some rows from another.
 #include <limits>
 
 #include "graph/recurrence.h"
@@ -15,16 +15,23 @@ using prim::Recurrence;
 constexpr Type kReal{DType::F64};
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+/// Steps are taken this many at a time, so that the rows that they use stay in cache.
+constexpr int64_t kPanel = 32;
+
+struct Range {
+  Reg begin;
+  Reg end;
+};
+
 /// The work on one matrix of the batch.
 class Sweeper {
  public:
-  Sweeper(Writer& writer, const Regs& memory, std::vector<Expr> batch)
+  Sweeper(Writer& writer, Reg memory, std::vector<Expr> batch)
       : writer_(writer),
         code_(writer.code),
         sweep_(writer.kernel.anchor),
         batch_(std::move(batch)),
-        matrix_(memory.front()),
-        spare_(memory.back()),
+        matrix_(memory),
         rows_(writer.scalar(sweep_->size(-2))),
         columns_(writer.scalar(sweep_->size(-1))),
         zero_(code_.integer(0)),
@@ -42,13 +49,13 @@ class Sweeper {
     const Reg last = code_.sub(rows_, one_);
     switch (recurrence) {
       case Recurrence::Lu:
-        return each(zero_, code_.min(last, columns_), [&](Reg k) { eliminate(k, last); });
+        return inPanels(code_.min(last, columns_), [&](Range steps) { eliminate(steps, last); });
       case Recurrence::Qr:
         return each(zero_, code_.min(last, columns_), [&](Reg k) { reflect(k, last); });
       case Recurrence::Cholesky:
-        return each(zero_, rows_, [&](Reg k) { takeRoot(k); });
+        return inPanels(rows_, [&](Range steps) { takeRoots(steps); });
       case Recurrence::Substitute:
-        return each(zero_, rows_, [&](Reg i) { substitute(i); });
+        return inPanels(rows_, [&](Range steps) { substitute(steps); });
       case Recurrence::Exchange:
         return each(zero_, code_.min(rows_, writer_.scalar(sweep_->operands[1]->size(-1))),
                     [&](Reg k) { exchange(k, code_.max(code_.min(setting(k), last), zero_)); });
@@ -71,16 +78,22 @@ class Sweeper {
     return code_.loop(k, end, one_, {k, real(0)}, compare).front();
   }
 
-  void eliminate(Reg k, Reg end) {
-    const Reg chosen = largestBelow(k, end);
-    set(end, k, code_.cast(chosen, DType::F64));
-    exchange(k, chosen);
-    const Reg pivot = get(k, k);
-    const Reg divisor = code_.select(differ(pivot, real(0)), pivot, real(1));
-    each(next(k), end, [&](Reg i) {
-      const Reg factor = code_.div(get(i, k), divisor);
-      set(i, k, factor);
-      addMultiple(row(i), row(k), negative(factor), next(k));
+  /// Factors the panel's own columns, and then brings the later ones up to date.
+  void eliminate(Range steps, Reg end) {
+    each(steps.begin, steps.end, [&](Reg k) {
+      const Reg chosen = largestBelow(k, end);
+      set(end, k, code_.cast(chosen, DType::F64));
+      exchange(k, chosen);
+      const Reg pivot = get(k, k);
+      const Reg divisor = code_.select(differ(pivot, real(0)), pivot, real(1));
+      each(next(k), end, [&](Reg i) {
+        const Reg factor = code_.div(get(i, k), divisor);
+        set(i, k, factor);
+        subtractRows(i, {k, next(k)}, {next(k), steps.end}, [&](Reg) { return factor; });
+      });
+    });
+    each(steps.begin, end, [&](Reg i) {
+      subtractRows(i, before(i, steps), from(steps.end), [&](Reg k) { return get(i, k); });
     });
   }
 
@@ -111,21 +124,28 @@ class Sweeper {
   /// What is not yet used of the last row holds the products of the vector with the columns.
   void applyReflector(Reg k, Reg end) {
     each(next(k), columns_, [&](Reg j) { set(end, j, real(0)); });
-    each(k, end, [&](Reg i) { addMultiple(row(end), row(i), get(i, k), next(k)); });
-    const Reg scale = negative(get(end, k));
-    each(k, end,
-         [&](Reg i) { addMultiple(row(i), row(end), code_.mul(scale, get(i, k)), next(k)); });
+    subtractRows(end, {k, end}, from(next(k)), [&](Reg i) { return negative(get(i, k)); });
+    each(k, end, [&](Reg i) {
+      const Reg factor = code_.mul(get(end, k), get(i, k));
+      subtractRows(i, {end, next(end)}, from(next(k)), [&](Reg) { return factor; });
+    });
   }
 
-  void takeRoot(Reg k) {
-    set(k, k, math(ScalarOp::Sqrt, {get(k, k)}));
-    divide(k, get(k, k), next(k));
-    each(next(k), rows_, [&](Reg i) { addMultiple(row(i), row(k), negative(get(k, i)), i); });
+  void takeRoots(Range steps) {
+    each(steps.begin, rows_, [&](Reg i) {
+      subtractRows(i, before(i, steps), from(i), [&](Reg k) { return get(k, i); });
+      code_.when(code_.less(i, steps.end), [&] {
+        set(i, i, math(ScalarOp::Sqrt, {get(i, i)}));
+        divide(i, get(i, i), next(i));
+      });
+    });
   }
 
-  void substitute(Reg i) {
-    each(zero_, i, [&](Reg j) { addMultiple(row(i), row(j), negative(operand(1, i, j)), zero_); });
-    divide(i, operand(1, i, i), zero_);
+  void substitute(Range steps) {
+    each(steps.begin, rows_, [&](Reg i) {
+      subtractRows(i, before(i, steps), from(zero_), [&](Reg k) { return operand(1, i, k); });
+      code_.when(code_.less(i, steps.end), [&] { divide(i, operand(1, i, i), zero_); });
+    });
   }
 
   void exchange(Reg a, Reg b) {
@@ -136,13 +156,18 @@ class Sweeper {
     });
   }
 
+  /// The operand moves to spare rows under the matrix.
   void square() {
+    const auto spare = [&](Reg i) { return code_.add(i, rows_); };
     eachElement([&](Reg i, Reg j) {
-      code_.store(get(i, j), at(row(i, spare_), j));
+      set(spare(i), j, get(i, j));
       set(i, j, real(0));
     });
-    eachElement([&](Reg i, Reg j) {
-      addMultiple(row(i), row(j, spare_), code_.load(kReal, at(row(i, spare_), j)), zero_);
+    inPanels(rows_, [&](Range steps) {
+      each(zero_, rows_, [&](Reg i) {
+        subtractRows(i, {spare(steps.begin), spare(steps.end)}, from(zero_),
+                     [&](Reg k) { return negative(get(spare(i), code_.sub(k, rows_))); });
+      });
     });
   }
 
@@ -170,18 +195,23 @@ class Sweeper {
                      math(ScalarOp::Log1p, {math(ScalarOp::Exp, {negative(gap)})}));
   }
 
-  /// `to[j] += factor * from[j]`, from column `begin` on. The product is rounded, so that
-  /// proportional rows cancel to exactly zero more often.
-  void addMultiple(Reg to, Reg from, Reg factor, Reg begin) {
-    for (const int lanes : {writer_.nativeLanes(DType::F64), 1}) {
+  /// Takes `factor(k)` times row k from row i, for each k of `sources`, keeping a run of row i in
+  /// registers. Products are rounded, so that proportional rows cancel to exactly zero more often.
+  void subtractRows(Reg i, Range sources, Range columns, const std::function<Reg(Reg)>& factor) {
+    const int native = writer_.nativeLanes(DType::F64);
+    for (const int lanes : {4 * native, native, 1}) {
+      const Type type{DType::F64, lanes};
       const Reg step = code_.integer(lanes);
-      const Reg end = code_.sub(columns_, math(ScalarOp::Rem, {code_.sub(columns_, begin), step}));
-      code_.loop(begin, end, step, [&](Reg j) {
-        const Type type{DType::F64, lanes};
-        const Reg multiple = code_.mul(code_.load(type, at(from, j)), factor);
-        code_.store(code_.add(code_.load(type, at(to, j)), multiple), at(to, j));
+      const Reg left = math(ScalarOp::Rem, {code_.sub(columns.end, columns.begin), step});
+      const Reg end = code_.sub(columns.end, left);
+      code_.loop(columns.begin, end, step, [&](Reg j) {
+        const auto subtract = [&](Reg k, const Regs& run) {
+          return Regs{code_.sub(run[0], code_.mul(code_.load(type, at(k, j)), factor(k)))};
+        };
+        const Regs start = {code_.load(type, at(i, j))};
+        code_.store(code_.loop(sources.begin, sources.end, one_, start, subtract)[0], at(i, j));
       });
-      begin = end;
+      columns.begin = end;
     }
   }
 
@@ -189,6 +219,13 @@ class Sweeper {
     each(begin, columns_, [&](Reg j) { set(i, j, code_.div(get(i, j), divisor)); });
   }
 
+  Range from(Reg column) const { return {column, columns_}; }
+  Range before(Reg i, Range steps) { return {steps.begin, code_.min(i, steps.end)}; }
+  void inPanels(Reg count, const std::function<void(Range)>& body) {
+    const Reg width = code_.integer(kPanel);
+    code_.loop(zero_, count, width,
+               [&](Reg first) { body({first, code_.min(code_.add(first, width), count)}); });
+  }
   void each(Reg begin, Reg end, const std::function<void(Reg)>& body) {
     code_.loop(begin, end, one_, body);
   }
@@ -209,11 +246,11 @@ class Sweeper {
   /// An integer in the first row of the second operand.
   Reg setting(Reg j) { return code_.cast(operand(1, zero_, j), DType::I64); }
 
-  Reg at(Reg pointer, Reg j) { return code_.offset(pointer, j, byteSize(DType::F64)); }
-  Reg row(Reg i, Reg memory) { return at(memory, code_.mul(i, columns_)); }
-  Reg row(Reg i) { return row(i, matrix_); }
-  Reg get(Reg i, Reg j) { return code_.load(kReal, at(row(i), j)); }
-  void set(Reg i, Reg j, Reg value) { code_.store(value, at(row(i), j)); }
+  Reg at(Reg i, Reg j) {
+    return code_.offset(matrix_, code_.add(code_.mul(i, columns_), j), byteSize(DType::F64));
+  }
+  Reg get(Reg i, Reg j) { return code_.load(kReal, at(i, j)); }
+  void set(Reg i, Reg j, Reg value) { code_.store(value, at(i, j)); }
 
   Reg next(Reg i) { return code_.add(i, one_); }
   Reg real(double value) { return code_.constant(value, kReal); }
@@ -228,7 +265,6 @@ class Sweeper {
   Value sweep_;
   std::vector<Expr> batch_;
   Reg matrix_;
-  Reg spare_;
   Reg rows_;
   Reg columns_;
   Reg zero_;
@@ -241,11 +277,8 @@ void scheduleSweep(Writer& writer) {
   constexpr int64_t kCostPerElement = 32;
   const Value sweep = writer.kernel.anchor;
   const Recurrence recurrence = sweep->as<prim::Sweep>()->recurrence;
-  const Expr elements = sweep->size(-2) * sweep->size(-1);
-  Regs memory = {writer.scratch(elements, byteSize(DType::F64))};
-  if (recurrence == Recurrence::Square) {
-    memory.push_back(writer.scratch(elements, byteSize(DType::F64)));
-  }
+  const Expr rows = sweep->size(-2) * (recurrence == Recurrence::Square ? 2 : 1);
+  const Reg memory = writer.scratch(rows * sweep->size(-1), byteSize(DType::F64));
   const Shape batch(sweep->sizes().begin(), sweep->sizes().end() - 2);
   writer.parallel(product(batch), product(sweep->sizes()) * kCostPerElement, [&](const Expr& item) {
     Sweeper(writer, memory, unflatten(item, batch)).run(recurrence);
