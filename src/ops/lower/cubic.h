@@ -1,0 +1,18 @@
+// The weights of cubic interpolation.
+#pragma once
+
+#include "ops/tensor.h"
+
+namespace ferrule::ops {
+
+/// The slope at distance 1 that eager uses, except with antialiasing.
+constexpr double kSharpCubic = -0.75;
+
+/// Keys's kernel with this slope at 1, for a distance of at most 2.
+inline Tensor cubicWeight(const Tensor& distance, double slope) {
+  const Tensor& t = distance;
+  return select(less(t, 1), ((slope + 2) * t - (slope + 3)) * t * t + 1,
+                ((slope * t - 5 * slope) * t + 8 * slope) * t - 4 * slope);
+}
+
+}  // namespace ferrule::ops
