@@ -1,5 +1,6 @@
 """Captures one call of a function as graph text, with what is needed to run the program."""
 
+import sys
 import threading
 import types
 from collections.abc import Callable, Container, Sequence
@@ -8,7 +9,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from ferrule import _compat, _lowering, _source, _tree
+from ferrule import _compat, _lowering, _random, _source, _training_mode, _tree
 from ferrule._contract import Contract
 from ferrule._errors import Cause, UnsupportedError, refusal, summary
 from ferrule._functionalize import functionalize
@@ -43,6 +44,7 @@ class Capture:
     written: list[int]  # positions among the inputs
     python_check: Reader | None
     build_results: Part
+    streams: int  # of random numbers; if there are any, the last input is their seed
 
     def code_at(self, location: str) -> str:
         """The user's code at a location that the text mentions."""
@@ -80,6 +82,7 @@ class _Tracer:
         self._model = model
         self._contract = contract
         self._leaves = leaves
+        self._native = native
         self._inputs = Inputs(fakes, contract, leaves)
         self._recorder = Recorder(fakes, self, native, model.lowerings, tick)
         self._positions = {value: index for index, value in self._inputs.values.items()}
@@ -149,7 +152,14 @@ class _Tracer:
             fakes[index] = recorder.stand_in(value) if is_tensor else value.sizes[0]
         leaves: list[Any] = []
         try:
-            with symbolic_math(), PythonCalls(recorder), recorder:
+            with (
+                _random.without_seeding(recorder.refuse),
+                # Only a snapshot has state, and torch.compile, which trains, takes none.
+                _training_mode.refused_below(sys._getframe() if self._model.state else None),
+                symbolic_math(),
+                PythonCalls(recorder),
+                recorder,
+            ):
                 result = self._model.function(fakes)
             recorder.state_assumptions(len(recorder.calls))
             tree = _tree.flatten(result, leaves)
@@ -215,7 +225,13 @@ class _Tracer:
             items = [*results, *arguments.values(), *self._held.values()]
             return fingerprints.of(calls, labels, items)
 
-        same = digest(first_calls, first, leaves) == digest(recorder.calls, second, second_leaves)
+        # Each call has a seed of its own, so random numbers that were kept differ from new ones.
+        seeds = [_random.new_seed(), _random.new_seed()]
+        earlier = _random.with_streams(first_calls, seeds[0])
+        later = _random.with_streams(recorder.calls[len(first_calls) :], seeds[1])
+        same = digest(earlier, {**first, -1: seeds[0]}, leaves) == digest(
+            earlier + later, {**second, -1: seeds[1]}, second_leaves
+        )
         recorder.calls, recorder.written = first_calls, written
         return bool(same) and tree == second_tree
 
@@ -237,12 +253,17 @@ class _Tracer:
         results: Results,
     ) -> Capture:
         wanted = [*updates.values(), *(value for value, _ in outputs)]
-        graph = Graph({}, {}, live_calls(self._recorder.calls, wanted), updates, outputs)
+        seed = _random.new_seed()
+        calls = _random.with_streams(self._recorder.calls, seed, self._native)
+        graph = Graph({}, {}, live_calls(calls, wanted), updates, outputs)
         used = graph.used()
         live = [weight for weight in self._held if weight.live]
         bound = [w for w, value in self._held.items() if value in used and not w.live]
         graph.inputs = {value: self._contract.names[i] for value, i in self._positions.items()}
         graph.inputs.update((self._held[weight], weight.name) for weight in live)
+        streams = sum(call.draw is not None for call in calls) if seed in used else 0
+        if streams:
+            graph.inputs[seed] = "the random seed"
         graph.weights = {self._held[weight]: weight.name for weight in bound}
         text = self._inputs.text(graph)
         places = {value: place for place, value in enumerate(graph.inputs)}
@@ -255,6 +276,7 @@ class _Tracer:
             written=[places[target] for target in updates],
             python_check=self._inputs.python_check(),
             build_results=results.builder(self._inputs, places),
+            streams=streams,
         )
 
 

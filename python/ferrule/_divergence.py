@@ -6,6 +6,7 @@ twice: in PyTorch, and as a function that Ferrule compiles like any other.
 
 import bisect
 import dataclasses
+import functools
 from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from ferrule import _compat, _compile, _dynamic_shapes
 from ferrule._capture import Model, capture
 from ferrule._contract import Contract
 from ferrule._example import Example
+from ferrule._random import Seed
+from ferrule._same_draws import with_same_draws
 from ferrule._specializer import QuietSpecializer
 from ferrule._split import run_in_torch
 from ferrule._tolerance import Reference, widen
@@ -69,7 +72,11 @@ class _Replay:
         plain = dataclasses.replace(example.model, lowerings={})
         self._captured = capture(plain, self._contract, self._leaves, whole, lambda: None)
         self.graph = self._captured.graph
-        self._reference = Reference(lambda wide: self._run(self._leaves, self.graph.calls, wide))
+        self._seed = Seed()
+        run = functools.partial(self._run, self._leaves, self.graph.calls)
+        self._reference = Reference(
+            with_same_draws(run, self._seed) if self._captured.streams else run
+        )
 
     def compare(self, count: int, wanted: Sequence[Any]) -> tuple[Value, str] | None:
         """Compiles the first calls. Returns the first wanted value that differs, and how."""
@@ -83,7 +90,7 @@ class _Replay:
         model = Model(function, Weights(live=False), lowerings=self._lowerings)
         variant = QuietSpecializer(model, self._contract, fallback=True).compile(self._leaves)
         with torch.random.fork_rng(devices=[]), _compile.public_errors():
-            results = variant.run(self._leaves)
+            results = variant.run(self._leaves, self._seed)
         for value, result in zip(wanted, results, strict=True):
             if (difference := self._reference.difference(value, result)) is not None:
                 return value, difference
@@ -93,7 +100,8 @@ class _Replay:
         captured = self._captured
         given = [leaves[index] for index in captured.inputs.values]
         given += [weight.tensor for weight in (*captured.live, *captured.bound)]
-        values = [*self.graph.inputs, *self.graph.weights]
+        inputs = list(self.graph.inputs)
+        values = [*(inputs[:-1] if captured.streams else inputs), *self.graph.weights]
         tensors = dict(zip(values, map(widen, given) if wide else given, strict=True))
         for call in calls:
             _run_call(_widened(call) if wide else call, tensors)

@@ -166,7 +166,8 @@ def _sizes(values: Iterable[Value]) -> dict[Hashable, int]:
 
 def _measure(variant: Variant, leaves: Sequence[Any], written: Sequence[int]) -> list[float]:
     """The median seconds of each step. Every run starts from the same state."""
-    inputs = variant.inputs(leaves)
+    with torch.random.fork_rng(devices=[]):
+        inputs = variant.inputs(leaves)
     assert inputs is not None
 
     def run() -> list[float]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ferrule import _compat, _measuring, _scalars
+from ferrule import _compat, _dropout, _measuring, _scalars, _training_mode
 from ferrule._compat import Operator, Size
 from ferrule._compat_measured import assume
 from ferrule._trace import (
@@ -34,6 +34,8 @@ Rewrite = Callable[["Recorder", Operator, list[Any], dict[str, Any]], Any]
 def rewrite(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
     if recorder.fakes.symbolic and find(torch.SymFloat, [*args, *kwargs.values()]):
         return _scalars.with_symbolic_floats(recorder, operator, args, kwargs)
+    if _training_mode.has_switch(operator):
+        _training_mode.check(recorder, operator, args, kwargs)
     rule = _rule(operator)
     return NotImplemented if rule is None else rule(recorder, operator, args, kwargs)
 
@@ -289,6 +291,7 @@ _CONVOLUTIONS = (
 )
 _RULES: dict[Operator, Rewrite] = {
     **_measuring.RULES,
+    **_dropout.RULES,
     aten.as_strided.default: _as_strided,
     aten.as_strided_scatter.default: _as_strided_scatter,
     aten.expand.default: _expand,

@@ -10,8 +10,9 @@ import torch
 from ferrule import _compat, _compile, _native, _overlap
 from ferrule._capture import Capture, Model, capture
 from ferrule._contract import Contract, sizes_of
-from ferrule._errors import Error, UnsupportedError, describe
+from ferrule._errors import Cause, Error, UnsupportedError, describe, refusal
 from ferrule._progress import Progress
+from ferrule._random import Seed
 from ferrule._split import SplitProgram
 from ferrule._variant import MISS, Variant
 from ferrule._witness import Witness
@@ -35,13 +36,14 @@ class Specializer:
         self._warned: set[str] = set()
         self._witness: Witness | None = None
 
-    def __call__(self, leaves: Sequence[Any]) -> Any:
+    def __call__(self, leaves: Sequence[Any], seed: Seed | None = None) -> Any:
         """Returns MISS where the caller must fall back to PyTorch."""
+        seed = seed or Seed()
         try:
-            result = self._run_existing(leaves)
-            return self._run_new(leaves) if result is MISS else result
+            result = self._run_existing(leaves, seed)
+            return self._run_new(leaves, seed) if result is MISS else result
         except _native.Overlap as error:
-            return self._run_overlapping(leaves, error)
+            return self._run_overlapping(leaves, seed, error)
         except _native.Error as error:
             self.contract.check(leaves)
             raise Error(str(error)) from None
@@ -86,6 +88,8 @@ class Specializer:
         attempts: list[tuple[Capture, UnsupportedError]] = []
         while True:
             captured = self._capture(leaves, native, progress)
+            if captured.streams and not self.may_split:
+                raise refusal([Cause(reason="the backward cannot repeat its random numbers")])
             try:
                 return Variant(
                     captured, self._load(captured, captured.text, progress), self.contract
@@ -121,10 +125,10 @@ class Specializer:
         self._warn(f"running part of the graph in PyTorch, because {describe(program.causes)}")
         return Variant(captured, program, self.contract)
 
-    def _run_existing(self, leaves: Sequence[Any]) -> Any:
+    def _run_existing(self, leaves: Sequence[Any], seed: Seed) -> Any:
         variants = self.variants
         for variant in variants:
-            result = variant.run(leaves)
+            result = variant.run(leaves, seed)
             if result is not MISS:
                 if variant is not variants[0]:
                     self._promote(variant)
@@ -138,18 +142,18 @@ class Specializer:
             finally:
                 self._lock.release()
 
-    def _run_new(self, leaves: Sequence[Any]) -> Any:
+    def _run_new(self, leaves: Sequence[Any], seed: Seed) -> Any:
         if self._refused_whole:
             return MISS
         if self.variants:
             self.contract.check(leaves)
         with self._lock:
-            result = self._run_existing(leaves)  # another thread may have compiled meanwhile
+            result = self._run_existing(leaves, seed)  # another thread may have compiled by now
             if result is MISS and not (self._refused and _layouts(leaves) in self._refused):
-                result = self._compile_and_run(leaves)
+                result = self._compile_and_run(leaves, seed)
             return result
 
-    def _compile_and_run(self, leaves: Sequence[Any]) -> Any:
+    def _compile_and_run(self, leaves: Sequence[Any], seed: Seed) -> Any:
         if self._witness is not None:
             self._witness.check()
         try:
@@ -159,7 +163,7 @@ class Specializer:
             if self.variants:
                 _remember(self._refused, _layouts(leaves), None)
             return MISS
-        result = variant.run(leaves)
+        result = variant.run(leaves, seed)
         if result is MISS:
             raise Error(f"a program does not fit its own call: {variant.mismatch(leaves)}")
         return result
@@ -181,7 +185,7 @@ class Specializer:
         )
         return error
 
-    def _run_overlapping(self, leaves: Sequence[Any], error: _native.Overlap) -> Any:
+    def _run_overlapping(self, leaves: Sequence[Any], seed: Seed, error: _native.Overlap) -> Any:
         """Compiles the call as one on the memory that the arguments share."""
         merged = _overlap.merge(self.model, self.contract, leaves)
         if merged is None:
@@ -193,7 +197,7 @@ class Specializer:
                     specializer = Specializer(merged.model, merged.contract, self._fallback)
                 specializer._store = self._store
                 _remember(self._merged, merged.key, specializer)
-        return specializer(merged.leaves)
+        return specializer(merged.leaves, seed)
 
     def _warn(self, message: str) -> None:
         if message not in self._warned:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -60,6 +60,13 @@ class Value:
         return [eager if _compat.hint(size) == 1 else stride for size, eager, stride in triples]
 
 
+class Draw(NamedTuple):
+    """Where a random operator's numbers come from. Graph text adds these to its arguments."""
+
+    seed: Value
+    stream: int
+
+
 @dataclass(slots=True)
 class Call:
     operator: Operator
@@ -71,12 +78,15 @@ class Call:
     measures: bool = (
         False  # it gives a symbol its value, so it is needed even if its results are not
     )
+    draw: Draw | None = None
 
     def arguments(self) -> Iterator[tuple[_compat.Parameter, Any]]:
-        return named_arguments(self.operator, self.args, self.kwargs)
+        yield from named_arguments(self.operator, self.args, self.kwargs)
+        for name, value in zip(Draw._fields, self.draw or (), strict=False):
+            yield _compat.Parameter(name, False, None, False, True), value
 
     def operands(self) -> list[Value]:
-        return find(Value, [*self.args, *self.kwargs.values()])
+        return find(Value, [*self.args, *self.kwargs.values(), self.draw])
 
     def written(self) -> list[Value]:
         if self.on_copies or not _compat.is_mutating(self.operator):

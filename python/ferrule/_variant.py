@@ -8,6 +8,7 @@ import torch
 from ferrule import _native
 from ferrule._capture import Capture
 from ferrule._contract import Contract, sizes_of
+from ferrule._random import Seed
 from ferrule._split import SplitProgram
 
 MISS: Any = object()
@@ -22,6 +23,7 @@ class Variant:
         self.program = program
         self.bound = capture.bound
         self.fixed_axes = capture.inputs.fixed_axes()
+        self.streams = capture.streams
         self._check = capture.python_check
         self._written = capture.written
         self._build_results = capture.build_results
@@ -32,14 +34,14 @@ class Variant:
             i for i, leaf in enumerate(self._arguments) if not contract.is_tensor(leaf)
         ]
         self._direct = len(self._arguments) == len(contract.names) and not (
-            self._integers or self._live
+            self._integers or self._live or self.streams
         )
 
     @property
     def written_arguments(self) -> list[int]:
         return [self._arguments[i] for i in self._written if i < len(self._arguments)]
 
-    def inputs(self, leaves: Sequence[Any]) -> Sequence[Any] | None:
+    def inputs(self, leaves: Sequence[Any], seed: Seed | None = None) -> Sequence[Any] | None:
         """The program's inputs, or None if the call is already known not to fit."""
         if self._check is not None and not self._check(leaves):
             return None
@@ -50,7 +52,7 @@ class Variant:
             if type(inputs[position]) is not int or inputs[position] < 0:
                 return None
             inputs[position] = _CARRIER.expand(inputs[position])
-        return inputs + self._live
+        return inputs + self._live + ([(seed or Seed()).get()] if self.streams else [])
 
     def distance(self, leaves: Sequence[Any]) -> int:
         """How many sizes are 1 in the call or in the capture, but not in both."""
@@ -66,9 +68,9 @@ class Variant:
                 return str(error)
         return ""
 
-    def run(self, leaves: Sequence[Any]) -> Any:
+    def run(self, leaves: Sequence[Any], seed: Seed) -> Any:
         """Returns MISS, having done nothing, if the call breaks an assumption of the capture."""
-        inputs = self.inputs(leaves)
+        inputs = self.inputs(leaves, seed)
         if inputs is None:
             return MISS
         outputs = self.program.try_run(inputs, torch.get_num_threads())

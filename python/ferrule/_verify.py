@@ -11,6 +11,8 @@ from ferrule._copies import copy_all
 from ferrule._divergence import first_divergence
 from ferrule._errors import Error, UnsupportedError, refusal, summary
 from ferrule._example import Example
+from ferrule._random import Seed
+from ferrule._same_draws import with_same_draws
 from ferrule._snapshot import Snapshot
 from ferrule._specializer import Specializer
 from ferrule._tolerance import Reference, widen
@@ -34,13 +36,14 @@ def verify(
     example = Example(model, args, kwargs)
     specializer = Specializer(example.model, example.contract, fallback=True)
     try:
-        specializer.compile(example.leaves)
+        variant = specializer.compile(example.leaves)
     except UnsupportedError as error:
         raise refusal(error._causes, _NOTHING_COMPILED) from None
-    reference = Reference(functools.partial(_run_eager, example))
+    run, seed = functools.partial(_run_eager, example), Seed()
+    reference = Reference(with_same_draws(run, seed) if variant.streams else run)
     leaves = copy_all(example.leaves)
     with torch.random.fork_rng(devices=[]):
-        result = specializer(leaves)
+        result = specializer(leaves, seed)
     if result is MISS:
         raise UnsupportedError(_NOTHING_COMPILED)
     actual = _effects(example, result, leaves, example.model.weights)
