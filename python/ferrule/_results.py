@@ -8,9 +8,9 @@ import collections
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from ferrule import _compat, _complex, _tree
 import sympy
 
-from ferrule import _compat, _tree
 from ferrule._compat_measured import symbols_in
 from ferrule._errors import Cause, refusal
 from ferrule._inputs import Inputs
@@ -42,7 +42,7 @@ class Results:
                 if alone or root in private or root.memory_order() is None:
                     root = value
                 self.outputs[root] = root.dense_strides()
-            if root.dtype != value.dtype:
+            if root.dtype != value.dtype and not _complex.needs_rebuilding(value, root):
                 raise refusal([Cause(reason="a result views other memory with another dtype")])
             self._owners[value] = root
         self._measured: dict[sympy.Symbol, Value] = {}
@@ -88,11 +88,15 @@ class Results:
         if leaf is owner:
             return lambda outputs, tensors, leaves: (outputs if fresh else tensors)[place]
         rank = len(leaf.sizes)
-        layout = inputs.reader([*leaf.sizes, *leaf.strides, leaf.offset - owner.offset])
+        in_parts = _complex.needs_rebuilding(leaf, owner)
+        start = _complex.offset_in_parts if in_parts else lambda value: value.offset
+        layout = inputs.reader([*leaf.sizes, *leaf.strides, start(leaf) - start(owner)])
 
         def view(outputs: Sequence[Any], tensors: Sequence[Any], leaves: Sequence[Any]) -> Any:
             base = (outputs if fresh else tensors)[place]
             numbers = layout(leaves)
+            if in_parts:
+                return _complex.rebuild(leaf, base, numbers[:rank], numbers[rank:-1], numbers[-1])
             offset = base.storage_offset() + numbers[-1]
             return base.as_strided(numbers[:rank], numbers[rank:-1], offset)
 

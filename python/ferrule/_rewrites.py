@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ferrule import _compat, _dropout, _measuring, _scalars, _training_mode
+from ferrule import _compat, _complex, _dropout, _measuring, _scalars, _training_mode
 from ferrule._compat import Operator, Size
 from ferrule._compat_measured import assume
 from ferrule._trace import (
@@ -75,6 +75,7 @@ _EQUIVALENTS: dict[Operator, Callable[..., Any]] = {
     aten.detach_.default: lambda x: x,
     aten.native_batch_norm.default: _batch_norm,
     aten.lstm.input: _lstm,
+    aten.istft.default: _complex.istft,
 }
 
 
@@ -174,6 +175,8 @@ def _as_strided(recorder: "Recorder", operator: Operator, args: list[Any], kwarg
         recorder.refuse(operator, "its operand's memory has gaps or overlaps; call contiguous()")
     if root.dtype != tensor.dtype:
         recorder.refuse(operator, "its operand is a view of another dtype")
+    if recorder.value(tensor).is_lazy:
+        recorder.refuse(operator, "its operand is a conjugated or negated view; pass a clone")
     start = result.storage_offset() - root.offset
     _check_reach(recorder, operator, root, sizes, strides, start)
     flat = root

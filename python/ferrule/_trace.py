@@ -15,7 +15,7 @@ from ferrule._source import Source
 class Value:
     """A tensor with the layout that eager gives it. A view's `root` owns the memory."""
 
-    __slots__ = ("dtype", "offset", "root", "sizes", "strides")
+    __slots__ = ("conjugated", "dtype", "negated", "offset", "root", "sizes", "strides")
 
     def __init__(
         self,
@@ -30,10 +30,18 @@ class Value:
         self.strides = tuple(strides)
         self.offset = offset
         self.root: Value = root or self
+        self.conjugated = self.negated = False  # a view that changes what it reads from its root
 
     @staticmethod
     def like(tensor: torch.Tensor, root: "Value | None" = None) -> "Value":
-        return Value(tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset(), root)
+        value = Value(tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset(), root)
+        if root is not None:
+            value.conjugated, value.negated = tensor.is_conj(), tensor.is_neg()
+        return value
+
+    @property
+    def is_lazy(self) -> bool:
+        return self.conjugated or self.negated
 
     def memory_order(self) -> list[int] | None:
         """The axes from outermost to innermost, or None if elements overlap or leave gaps."""
