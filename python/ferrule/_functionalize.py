@@ -7,6 +7,7 @@ model without writes pays nothing.
 import contextlib
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -18,6 +19,8 @@ aten = torch.ops.aten
 
 # Functionalization undoes these views by adding, which is not exact.
 _REPEATING_VIEWS = (aten.expand.default, aten.unfold.default)
+# These may write to an element more than once.
+_FILLS = (aten.fill_, aten.zero_)
 _ROUNDS = 3
 
 
@@ -30,8 +33,8 @@ def functionalize(recorder: Recorder, wanted: Sequence[Value]) -> list[Value]:
         if not recorder.written:
             break
         recorder.decompositions_may_write = rounds_left > 0
-        replay = _Replay(recorder)
         calls, recorder.calls = recorder.calls, []
+        replay = _Replay(recorder, calls)
         for call in calls:
             start = len(recorder.calls)
             replay.run(call)
@@ -45,20 +48,31 @@ def functionalize(recorder: Recorder, wanted: Sequence[Value]) -> list[Value]:
 
 
 class _Replay:
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, calls: Sequence[Call]) -> None:
         self._recorder = recorder
         self._written, recorder.written = recorder.written, set()
         self._wrappers: dict[Value, torch.Tensor] = {}
+        self._memories: dict[Value, torch.Tensor] = {}
         self._repeating: set[Value] = set()
         self._regions: list[contextlib.ExitStack] = []
+        self._addressed: set[Value] = set()  # the roots whose memory is reached by strides
+        for call in calls:
+            if call.operator is aten.as_strided.default:
+                self._addressed.add(call.args[0].root)
+                self._repeating.update(x for x in call.results if x and x.may_repeat())
+            elif call.operator in _REPEATING_VIEWS or (
+                call.operator.is_view and call.args[0] in self._repeating
+            ):
+                self._repeating.update(filter(None, call.results))
+            self._addressed.update(x.root for x in call.written() if x in self._repeating)
 
     def run(self, call: Call) -> None:
         self._recorder.source = call.source
         if call.operator is _effects.BEGIN:
             self._begin_region()
         targets = call.written()
-        if not self._repeating.isdisjoint(targets):
-            self._recorder.refuse(call.operator, "it writes through an expanded or unfolded view")
+        if any((x.dtype == torch.bool) != (x.root.dtype == torch.bool) for x in targets):
+            self._recorder.refuse(call.operator, "it writes through a view from or to bool")
         if targets or (call.operator.is_view and call.args[0].root in self._written):
             self._replay(call)
         else:
@@ -84,7 +98,12 @@ class _Replay:
         self._regions.append(region)
 
     def _replay(self, call: Call) -> None:
-        args, kwargs = substitute(Value, self._wrapper, call.args, call.kwargs)
+        direct = {x: self._strided(call, x) for x in call.written() if x in self._repeating}
+        if call.operator is aten.as_strided.default:
+            direct[call.args[0]] = self._memory(call.args[0].root)
+        args, kwargs = substitute(
+            Value, lambda x: direct[x] if x in direct else self._wrapper(x), call.args, call.kwargs
+        )
         try:
             with self._recorder, _compat.functionalization():
                 results = call.operator(*args, **kwargs)
@@ -93,22 +112,54 @@ class _Replay:
                 raise
             reason = str(error).strip().partition("\n")[0]
             self._recorder.refuse(call.operator, f"its write cannot be made functional: {reason}")
-        repeats = call.operator in _REPEATING_VIEWS or (
-            call.operator.is_view and call.args[0] in self._repeating
-        )
         for value, wrapper in zip(call.results, find(torch.Tensor, [results]), strict=False):
             if value is not None:
                 self._wrappers[value] = wrapper
-                if repeats:
-                    self._repeating.add(value)
+
+    def _strided(self, call: Call, target: Value) -> Any:
+        """The same elements as one strided view of their memory, which is undone exactly."""
+        root = target.root
+        if root.memory_order() is None or root.dtype != target.dtype or target.is_lazy:
+            self._recorder.refuse(
+                call.operator,
+                "it writes through an expanded or unfolded view of a tensor that has gaps or "
+                "another dtype",
+            )
+        sizes = list(target.sizes)
+        if call.operator.overloadpacket in _FILLS:
+            pairs = zip(sizes, target.strides, strict=True)
+            sizes = [1 if stride == 0 and size > 1 else size for size, stride in pairs]
+        memory, start = self._memory(root), target.offset - root.offset
+        with self._recorder, _compat.functionalization():
+            return aten.as_strided.default(memory, sizes, target.strides, start)
+
+    def _memory(self, root: Value) -> torch.Tensor:
+        """A dense root's elements as a vector in eager's order. The root becomes a view of it."""
+        if root not in self._memories:
+            order = root.memory_order()
+            assert order is not None
+            contents = self._contiguous(root)
+            with self._recorder:
+                ordered = contents.permute(order).clone(memory_format=torch.contiguous_format)
+                memory = self._memories[root] = _compat.wrap_functional(ordered.view(-1).clone())
+                with _compat.functionalization():
+                    inverse = [order.index(axis) for axis in range(len(order))]
+                    self._wrappers[root] = memory.view(ordered.shape).permute(inverse)
+        return self._memories[root]
 
     def _wrapper(self, value: Value) -> torch.Tensor:
+        written = value.root in self._written
+        if written and value in self._addressed and value.memory_order() is not None:
+            self._memory(value)
         if value in self._wrappers:
             return self._wrappers[value]
-        # Eager's layouts have done their work; `as_strided` now expects a contiguous operand.
-        copy = Value(value.dtype, value.sizes, dense_strides(value.sizes))
-        self._recorder.append(aten.clone.default, [value], {}, [copy])
-        wrapper = _compat.wrap_functional(self._recorder.stand_in(copy))
-        if value.root in self._written:
+        wrapper = _compat.wrap_functional(self._contiguous(value))
+        if written:
             self._wrappers[value] = wrapper
         return wrapper
+
+    def _contiguous(self, value: Value) -> torch.Tensor:
+        """Eager's layouts have done their work, and any view of this copy is possible."""
+        copy = Value(value.dtype, value.sizes, dense_strides(value.sizes))
+        self._recorder.append(aten.clone.default, [value], {}, [copy])
+        return self._recorder.stand_in(copy)

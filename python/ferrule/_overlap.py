@@ -1,4 +1,4 @@
-"""Calls that write to an argument which shares memory with another.
+"""Calls that write to an argument which shares memory with another, or among its own elements.
 
 A program's inputs are separate, so the shared memory becomes one flat argument, and the model's
 own arguments become views of it inside the graph.
@@ -14,6 +14,7 @@ import torch
 from ferrule import _compat
 from ferrule._capture import Model
 from ferrule._contract import Contract, sizes_of
+from ferrule._trace import Value
 
 
 class Merged(NamedTuple):
@@ -32,9 +33,11 @@ def merge(model: Model, contract: Contract, leaves: Sequence[Any]) -> Merged | N
             groups[_compat.storage_identity(leaf)].append(index)
     merged = list(leaves)
     views = {}  # for each argument: the place of its memory, and its layout there
-    for members in (group for group in groups.values() if len(group) > 1):
+    for members in groups.values():
         tensors = [leaves[index] for index in members]
-        if len({tensor.dtype for tensor in tensors}) > 1 or any(map(_may_repeat, tensors)):
+        if len(tensors) == 1 and not Value.like(tensors[0]).may_repeat():
+            continue
+        if len({tensor.dtype for tensor in tensors}) > 1:
             return None
         start = min(tensor.storage_offset() for tensor in tensors)
         length = max(map(_end, tensors)) - start
@@ -71,13 +74,3 @@ def merge(model: Model, contract: Contract, leaves: Sequence[Any]) -> Merged | N
 def _end(tensor: torch.Tensor) -> int:
     pairs = zip(tensor.shape, tensor.stride(), strict=True)
     return int(tensor.storage_offset()) + sum((size - 1) * stride for size, stride in pairs) + 1
-
-
-def _may_repeat(tensor: torch.Tensor) -> bool:
-    """Whether two of the tensor's elements might have one address."""
-    reach = 0
-    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
-        if size > 1 and stride <= reach:
-            return True
-        reach += (size - 1) * stride
-    return False

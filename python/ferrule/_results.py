@@ -8,11 +8,14 @@ import collections
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+import torch
+
 from ferrule import _compat, _complex, _tree
 import sympy
 
 from ferrule._compat_measured import symbols_in
 from ferrule._errors import Cause, refusal
+from ferrule._errors import Cause, Error, refusal
 from ferrule._inputs import Inputs
 from ferrule._trace import Value
 
@@ -42,8 +45,8 @@ class Results:
                 if alone or root in private or root.memory_order() is None:
                     root = value
                 self.outputs[root] = root.dense_strides()
-            if root.dtype != value.dtype and not _complex.needs_rebuilding(value, root):
-                raise refusal([Cause(reason="a result views other memory with another dtype")])
+            if value.is_lazy and root is not value and not _complex.needs_rebuilding(value, root):
+                raise refusal([Cause(reason="a result is a conjugated view of another dtype")])
             self._owners[value] = root
         self._measured: dict[sympy.Symbol, Value] = {}
 
@@ -89,7 +92,7 @@ class Results:
             return lambda outputs, tensors, leaves: (outputs if fresh else tensors)[place]
         rank = len(leaf.sizes)
         in_parts = _complex.needs_rebuilding(leaf, owner)
-        start = _complex.offset_in_parts if in_parts else lambda value: value.offset
+        start = _complex.offset_in_parts if in_parts else lambda x: x.offset * x.dtype.itemsize
         layout = inputs.reader([*leaf.sizes, *leaf.strides, start(leaf) - start(owner)])
 
         def view(outputs: Sequence[Any], tensors: Sequence[Any], leaves: Sequence[Any]) -> Any:
@@ -97,7 +100,17 @@ class Results:
             numbers = layout(leaves)
             if in_parts:
                 return _complex.rebuild(leaf, base, numbers[:rank], numbers[rank:-1], numbers[-1])
-            offset = base.storage_offset() + numbers[-1]
-            return base.as_strided(numbers[:rank], numbers[rank:-1], offset)
+            return _view(base, leaf.dtype, numbers[:rank], numbers[rank:-1], numbers[-1])
 
         return view
+
+
+def _view(
+    base: torch.Tensor, dtype: torch.dtype, sizes: list[int], strides: list[int], start: int
+) -> torch.Tensor:
+    """`start` counts bytes from the first element of `base`."""
+    offset, rest = divmod(base.storage_offset() * base.itemsize + start, dtype.itemsize)
+    if rest:
+        raise Error(f"an argument's storage offset does not allow a view of it as {dtype}")
+    memory = base if base.dtype == dtype else base.as_strided([0], [1], 0).view(dtype)
+    return memory.as_strided(sizes, strides, offset)

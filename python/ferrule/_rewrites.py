@@ -7,14 +7,16 @@ aliasing. Each rewrite restores one of these rules, or returns NotImplemented if
 import contextlib
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ferrule import _compat, _complex, _dropout, _measuring, _scalars, _training_mode
+from ferrule import _compat, _complex, _dropout, _measuring, _relayout, _scalars, _training_mode
 from ferrule._compat import Operator, Size
 from ferrule._compat_measured import assume
+from ferrule._compat import Operator, Size
+from ferrule._compat_kernels import run_portable_kernel
 from ferrule._trace import (
     Value,
     dense_strides,
@@ -46,8 +48,10 @@ def _rule(operator: Operator) -> Rewrite | None:
         return _RULES[operator]
     if operator in _EQUIVALENTS:
         return _equivalent
-    if torch.Tag.inplace_view in operator.tags:
-        return _change_layout
+    if torch.Tag.inplace_view in operator.tags or operator.overloadpacket is aten.set_:
+        return _relayout.change_layout
+    if operator.name().startswith("aten::_foreach_"):
+        return _for_each
     if torch.Tag.view_copy in operator.tags and operator.namespace == "aten":
         return _view_copy
     if _compat.is_mutating(operator) and not _compat.is_composite(operator):
@@ -73,6 +77,7 @@ _EQUIVALENTS: dict[Operator, Callable[..., Any]] = {
     aten.unsafe_chunk.default: aten.chunk.default,
     aten.detach.default: aten.alias.default,
     aten.detach_.default: lambda x: x,
+    aten.resize.default: lambda x, *args, **kwargs: x.clone().resize_(*args, **kwargs),
     aten.native_batch_norm.default: _batch_norm,
     aten.lstm.input: _lstm,
     aten.istft.default: _complex.istft,
@@ -103,22 +108,16 @@ def _view_copy(recorder: "Recorder", operator: Operator, args: list[Any], kwargs
     return recorder.expand(None, view_and_copy, [], {})
 
 
-def _change_layout(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
-    """`x.t_()` and its kin make `x` stand for a view of what it was."""
-    tensor, name = args[0], operator.overloadpacket.__name__
-    if operator is aten.resize_.default and list(tensor.shape) == list(args[1]) and not kwargs:
-        return tensor
-    if not recorder.is_temporary(tensor):
-        recorder.refuse(operator, "it changes the shape of an argument or a weight in place")
-    if operator is aten.resize_.default and tensor.numel() == 0:
-        value = recorder.value(recorder.expand(None, tensor.new_empty, [args[1]], {}))
-    elif name in ("t_", "transpose_", "squeeze_", "unsqueeze_", "as_strided_"):
-        view = getattr(aten, name.removesuffix("_"))
-        value = recorder.value(recorder.expand(None, view, args, kwargs))
-    else:
-        recorder.refuse(operator, "it changes which memory a tensor uses")
-    recorder.infer(operator, args, kwargs)
-    return recorder.bind(tensor, value)
+def _for_each(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    """On the CPU, eager also calls the plain operator for each tensor of the lists."""
+    return recorder.expand(None, run_portable_kernel, [operator, *args], kwargs)
+
+
+def _view_dtype(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    value = recorder.value(args[0])
+    if value.dtype == torch.bool != value.root.dtype:
+        recorder.refuse(operator, "the bits of another dtype do not survive a view as bool")
+    return NotImplemented
 
 
 def _resize_out(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
@@ -211,9 +210,27 @@ def _check_reach(
 ) -> None:
     if any(size == 0 for size in sizes):
         return
-    last = start + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
-    if start < 0 or last >= math.prod(owner.sizes):
+    if start < 0 or start + _reach(sizes, strides) >= math.prod(owner.sizes):
         recorder.refuse(operator, "it reaches outside its operand")
+
+
+def _reach(sizes: Sequence[Size], strides: Sequence[Size]) -> Size:
+    """How far the last element is from the first."""
+    return sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+
+
+def _empty_strided(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    """New values are dense, so a tensor with gaps or overlaps is a view of one."""
+    like = recorder.infer(operator, args, kwargs)
+    if Value.like(like).memory_order() is not None:
+        return NotImplemented
+    length = 1 + _reach(like.shape, like.stride())
+
+    def view() -> torch.Tensor:
+        memory = torch.empty(length, dtype=like.dtype, device="cpu")
+        return memory.as_strided(like.shape, like.stride())
+
+    return recorder.expand(None, view, [], {})
 
 
 def _expand(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
@@ -297,7 +314,10 @@ _RULES: dict[Operator, Rewrite] = {
     **_dropout.RULES,
     aten.as_strided.default: _as_strided,
     aten.as_strided_scatter.default: _as_strided_scatter,
+    aten.empty_strided.default: _empty_strided,
+    aten.new_empty_strided.default: _empty_strided,
     aten.expand.default: _expand,
+    aten.view.dtype: _view_dtype,
     **dict.fromkeys(_CONVOLUTIONS, _convolution),
     aten._local_scalar_dense.default: _item,
     aten._assert_scalar.default: _check_now,

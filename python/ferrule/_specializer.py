@@ -189,7 +189,7 @@ class Specializer:
         """Compiles the call as one on the memory that the arguments share."""
         merged = _overlap.merge(self.model, self.contract, leaves)
         if merged is None:
-            raise Error(f"{error}; pass a clone") from None
+            raise Error(str(error)) from None
         with self._lock:
             specializer = self._merged.get(merged.key)
             if specializer is None:

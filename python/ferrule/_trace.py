@@ -58,6 +58,16 @@ class Value:
             expected = expected * self.sizes[axis]
         return order
 
+    def may_repeat(self) -> bool:
+        """Whether two elements might have one address, at the example's sizes."""
+        reach = 0
+        steps = zip(map(_compat.hint, self.strides), map(_compat.hint, self.sizes), strict=True)
+        for stride, size in sorted(steps):
+            if size > 1 and stride <= reach:
+                return True
+            reach += (size - 1) * stride
+        return False
+
     def dense_strides(self) -> list[Size]:
         """Eager's strides if they are dense, else contiguous ones."""
         order = self.memory_order()

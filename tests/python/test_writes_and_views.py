@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import ENTRY_POINTS, assert_matches, assert_same_aliasing
+from support import ENTRY_POINTS, assert_matches, assert_same_aliasing, via_backend
 from torch import nn
 
 import ferrule
@@ -55,6 +55,14 @@ def write_through_as_strided(x):
     return y
 
 
+def as_strided_after_a_write_in_another_layout(x):
+    y = x * 2
+    torch.add(x.t(), 1, out=y)
+    corner = y.as_strided([2, 3], [1, 2]) * 1
+    y.fill_diagonal_(3)
+    return y, corner
+
+
 def return_aliases(x):
     y = x + 1
     return x, x[1:, ::2], y, y, y.t(), y[0], x.detach()
@@ -66,6 +74,48 @@ def return_gaps_and_repeats(x):
 
 def return_written_argument(x):
     return x.relu_(), x[2], x + 1
+
+
+def write_through_expand(x):
+    y = x * 2
+    y[0].expand(3, 4)[1].mul_(3)
+    y[:, 1:2].expand(4, 5)[2:].fill_(7)
+    return y
+
+
+def write_through_unfold(x):
+    y = x * 2
+    windows = y.unfold(1, 2, 1)
+    windows[:, 1].add_(1)
+    y.unfold(0, 2, 2)[..., 0].neg_()
+    return y, windows.sum(-1)
+
+
+def resize_temporaries(x):
+    y, longer = x + 1, x * 2
+    shorter = y[1:].resize_(2, 3)
+    shorter += 1
+    longer.resize_(5, 4)[4] = 3
+    return y, shorter, longer, x.clone().resize_as_(x[:3, :2])
+
+
+def set_a_temporary(x):
+    y = torch.empty(0).set_(x[1:])
+    y.mul_(2)
+    return y + 1, x.clone().set_()
+
+
+def new_tensors_with_gaps_and_overlaps(x):
+    overlapping = torch.empty_strided((2, 4), (0, 1))
+    overlapping[0] = x[0]
+    return overlapping, overlapping[1] * 2, x.new_empty_strided((4,), (3,)).copy_(x[1])
+
+
+def for_each(x):
+    rows = list(x.unbind())
+    torch._foreach_mul_(rows[:2], [2.0, 3.0])
+    torch._foreach_addcdiv_(rows[:2], rows[2:], torch._foreach_exp(rows[2:]), value=0.5)
+    return torch._foreach_norm(rows)
 
 
 LAYOUTS = {
@@ -81,9 +131,16 @@ FUNCTIONS = [
     write_with_another_dtype,
     strided_views_of_a_temporary,
     write_through_as_strided,
+    as_strided_after_a_write_in_another_layout,
     return_aliases,
     return_gaps_and_repeats,
     return_written_argument,
+    write_through_expand,
+    write_through_unfold,
+    resize_temporaries,
+    set_a_temporary,
+    new_tensors_with_gaps_and_overlaps,
+    for_each,
 ]
 
 
@@ -103,6 +160,36 @@ def test_every_layout_through_one_module(function, via):
     fast = via(function, (torch.randn(4, 4),))
     for make in LAYOUTS.values():
         check(fast, function, lambda make=make: (make(),))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x.view(torch.bool).view(torch.uint8) + 1, "view as bool"),
+        (lambda x: x.view(torch.bool)[0].fill_(True), "from or to bool"),
+        (lambda x: x.unfold(0, 2, 1).add_(1), "overlap"),
+        (lambda x: x.resize_(2), "shape of an argument"),
+        (lambda x: (x + 1)[1:].resize_(9), "other tensors share"),
+    ],
+)
+def test_writes_and_views_without_an_exact_form_are_refused(function, message):
+    with pytest.raises(ferrule.UnsupportedError, match=message):
+        ferrule.optimize(function, (torch.ones(4),))
+
+
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.SGD])
+def test_optimizer_step(kind):
+    def train(wrap):
+        torch.manual_seed(1)
+        parameters = list(nn.Linear(3, 2).parameters())
+        step = wrap(kind(parameters, lr=0.1, weight_decay=0.1, foreach=True).step)
+        for _ in range(3):
+            for parameter in parameters:
+                parameter.grad = torch.randn_like(parameter)
+            step()
+        return parameters
+
+    assert_matches(train(via_backend), train(lambda step: step))
 
 
 def test_optimize_leaves_the_example_alone_and_a_call_bumps_its_version():
@@ -136,6 +223,20 @@ def test_arguments_that_overlap_only_after_the_example(via):
     check(fast, function, lambda: ((base := torch.randn(9))[3:7], base[1:5]))
     check(fast, function, lambda: ((base := torch.randn(9))[0:8:2], base[2:6]))
     check(fast, function, lambda: (torch.randn(4),) * 2)
+
+
+def test_arguments_whose_own_elements_overlap():
+    def function(a, b):
+        a[0].add_(1)
+        return a * b
+
+    fast = ferrule.optimize(function, (torch.randn(2, 3), torch.randn(2, 3)))
+    check(fast, function, lambda: (torch.randn(3).expand(2, 3), torch.randn(2, 3)))
+    check(fast, function, lambda: (base := torch.randn(2, 3), base[0].expand(2, 3)))
+    x = torch.zeros(()).expand(2, 3)
+    with pytest.raises(ferrule.Error, match=r"single memory location|overlap"):
+        fast(x, torch.ones(2, 3))
+    assert not x.any()
 
 
 class Counter(nn.Module):
