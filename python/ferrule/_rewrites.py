@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ferrule import _compat, _complex, _dropout, _measuring, _relayout, _scalars, _training_mode
+from ferrule import _compat, _complex, _dropout, _measuring, _relayout, _scalars, _shapes, _training_mode
 from ferrule._compat import Operator, Size
 from ferrule._compat_measured import assume
 from ferrule._compat import Operator, Size
@@ -312,6 +312,7 @@ _CONVOLUTIONS = (
 _RULES: dict[Operator, Rewrite] = {
     **_measuring.RULES,
     **_dropout.RULES,
+    **_shapes.RULES,
     aten.as_strided.default: _as_strided,
     aten.as_strided_scatter.default: _as_strided_scatter,
     aten.empty_strided.default: _empty_strided,
