@@ -95,6 +95,7 @@ class _Replay:
         region = contextlib.ExitStack()
         region.enter_context(self._recorder.fakes.measured.scope())
         region.enter_context(_compat.replaced(self, "_wrappers", dict(self._wrappers)))
+        region.enter_context(_compat.replaced(self, "_memories", dict(self._memories)))
         self._regions.append(region)
 
     def _replay(self, call: Call) -> None:

@@ -8,13 +8,11 @@ import collections
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+import sympy
 import torch
 
 from ferrule import _compat, _complex, _tree
-import sympy
-
 from ferrule._compat_measured import symbols_in
-from ferrule._errors import Cause, refusal
 from ferrule._errors import Cause, Error, refusal
 from ferrule._inputs import Inputs
 from ferrule._trace import Value

@@ -12,11 +12,19 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ferrule import _compat, _complex, _dropout, _measuring, _relayout, _scalars, _shapes, _training_mode
-from ferrule._compat import Operator, Size
-from ferrule._compat_measured import assume
+from ferrule import (
+    _compat,
+    _complex,
+    _dropout,
+    _measuring,
+    _relayout,
+    _scalars,
+    _shapes,
+    _training_mode,
+)
 from ferrule._compat import Operator, Size
 from ferrule._compat_kernels import run_portable_kernel
+from ferrule._compat_measured import assume
 from ferrule._trace import (
     Value,
     dense_strides,

@@ -162,6 +162,22 @@ def test_every_layout_through_one_module(function, via):
         check(fast, function, lambda make=make: (make(),))
 
 
+def views_as_other_dtypes(x):
+    dtypes = (torch.uint8, torch.bfloat16, torch.float16, torch.int32, torch.float64)
+    bits = [x.view(dtype).clone().view(torch.int16) for dtype in dtypes]
+    x.view(torch.int16)[1:, 1::2] &= 0x3FFF
+    y = x * 2
+    y.view(torch.int64)[0] ^= 1 << 31
+    return bits, y, y[1:].view(torch.int8), x[1].view(torch.int64), (x > 0).view(torch.int32) + 1
+
+
+@pytest.mark.parametrize("via", ENTRY_POINTS)
+def test_views_as_other_dtypes(via):
+    fast = via(views_as_other_dtypes, (torch.randn(3, 4),))
+    for make in (lambda: torch.randn(3, 4), lambda: torch.randn(4, 6)[1:, 2:]):
+        check(fast, views_as_other_dtypes, lambda make=make: (make(),))
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [

@@ -149,6 +149,54 @@ Tensor unfold(Call& call) {
   return x.view(call.sizes(), index);
 }
 
+DType integerAsWideAs(DType dtype) {
+  if (byteSize(dtype) == 1) return DType::I8;
+  if (byteSize(dtype) == 2) return DType::I16;
+  return byteSize(dtype) == 4 ? DType::I32 : DType::I64;
+}
+
+Tensor bitcast(const Tensor& x, DType dtype) {
+  if (x.dtype() == dtype || byteSize(dtype) == 1) return x.cast(dtype);
+  return x.with(x.builder().add(prim::Map{ScalarOp::Bitcast}, {x.value()}, {dtype, x.sizes()}));
+}
+
+/// Splits each integer into narrower ones along the last axis, the lowest bits first.
+Tensor splitBits(const Tensor& x, DType part, const Shape& sizes) {
+  const int parts = byteSize(x.dtype()) / byteSize(part);
+  std::vector<Expr> index = axisVariables(sizes);
+  const Tensor shift = x.index(mod(index.back(), parts) * 8 * byteSize(part), sizes);
+  index.back() = floorDiv(index.back(), parts);
+  return map(ScalarOp::ShiftRight, {x.view(sizes, index), shift.cast(x.dtype())}).cast(part);
+}
+
+Tensor joinBits(const Tensor& x, DType whole, const Shape& sizes) {
+  const int parts = byteSize(whole) / byteSize(x.dtype());
+  const int width = 8 * byteSize(x.dtype());
+  Tensor joined = x.cast(whole).full(int64_t{0}, sizes);
+  const Tensor mask = joined.full((int64_t{1} << width) - 1, {});
+  for (int part = 0; part < parts; ++part) {
+    std::vector<Expr> index = axisVariables(sizes);
+    index.back() = index.back() * parts + part;
+    const Tensor bits = x.view(sizes, index).cast(whole) & mask;
+    joined = joined | map(ScalarOp::ShiftLeft, {bits, part * width});
+  }
+  return joined;
+}
+
+/// The same bytes as another dtype. Every processor that Ferrule runs on is little-endian.
+Tensor reinterpret(Call& call) {
+  call.ignore({"dtype"});
+  const Tensor x = source(call);
+  const Tensor bits = bitcast(x, integerAsWideAs(x.dtype()));
+  const DType to = integerAsWideAs(call.dtype());
+  if (bits.dtype() == to) return bitcast(bits, call.dtype());
+  call.require(x.rank() == call.rank() && x.rank() > 0, "there is no last axis to resize");
+  call.requireLessEqual(call.sizes().back() * byteSize(to), x.size(-1) * byteSize(x.dtype()),
+                        "index out of range");
+  const auto regroup = byteSize(to) < byteSize(x.dtype()) ? splitBits : joinBits;
+  return bitcast(regroup(bits, to, call.sizes()), call.dtype());
+}
+
 /// Capture has checked the sizes and strides, and they are assumed at every call.
 Results assertMetadata(Call& call) {
   call.ignore({"size", "stride"});
@@ -167,6 +215,7 @@ void addViews(OperatorTable& table) {
       same);
   table.add("_to_copy prims.convert_element_type", converted);
   table.add("view view_copy _unsafe_view", reshape({"size"}));
+  table.add("view.dtype view_copy.dtype", reinterpret);
   table.add("reshape prims.reshape", reshape({"shape"}));
   table.add("_reshape_alias _reshape_alias_copy prims.copy_strided", reshape({"size", "stride"}));
   table.add(
