@@ -45,6 +45,7 @@ class Capture:
     python_check: Reader | None
     build_results: Part
     streams: int  # of random numbers; if there are any, the last input is their seed
+    draws_in_regions: bool  # whether data decides which random operators run, and how often
 
     def code_at(self, location: str) -> str:
         """The user's code at a location that the text mentions."""
@@ -255,7 +256,8 @@ class _Tracer:
         wanted = [*updates.values(), *(value for value, _ in outputs)]
         seed = _random.new_seed()
         calls = _random.with_streams(self._recorder.calls, seed, self._native)
-        graph = Graph({}, {}, live_calls(calls, wanted), updates, outputs)
+        carried = _random.with_loop_seeds(live_calls(calls, wanted), seed, self._recorder.new_cell)
+        graph = Graph({}, {}, carried, updates, outputs)
         used = graph.used()
         live = [weight for weight in self._held if weight.live]
         bound = [w for w, value in self._held.items() if value in used and not w.live]
@@ -277,6 +279,7 @@ class _Tracer:
             python_check=self._inputs.python_check(),
             build_results=results.builder(self._inputs, places),
             streams=streams,
+            draws_in_regions=_random.draws_in_regions(calls),
         )
 
 

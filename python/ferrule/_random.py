@@ -6,17 +6,19 @@ generator. Each operator adds its own stream number to it, so no two are ever me
 
 import contextlib
 import dataclasses
+import itertools
 import threading
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NoReturn
 
 import torch
 
-from ferrule import _compat
+from ferrule import _compat, _effects
 from ferrule._compat import Operator
 from ferrule._errors import refusal
-from ferrule._trace import Call, Draw, Value, find, named_arguments
+from ferrule._trace import Call, Draw, Value, find, named_arguments, substitute
 
+_ALL_BITS = _compat.named("aten.random.from")
 _RESEEDING = "it sets the state of torch's random generator; do that outside the model"
 
 
@@ -67,6 +69,50 @@ def with_streams(
                 stream += 1
         numbered.append(call)
     return numbered
+
+
+def draws_in_regions(calls: Sequence[Call]) -> bool:
+    steps = ((call.operator is _effects.BEGIN) - (call.operator is _effects.END) for call in calls)
+    depths = itertools.accumulate(steps)
+    return any(call.draw and depth > 0 for call, depth in zip(calls, depths, strict=True))
+
+
+def with_loop_seeds(calls: Sequence[Call], outer: Value, new_cell: Callable[[], int]) -> list[Call]:
+    """A region may repeat, so one that draws carries a seed, and draws its own next one."""
+    spare_streams = itertools.count(-1, -1)
+    levels: list[list[Call]] = [[]]
+    for call in calls:
+        if call.operator is _effects.BEGIN:
+            levels.append([])
+        levels[-1].append(call)
+        if call.operator is _effects.END:
+            region = levels.pop()
+            if any(inner.draw for inner in region):
+                region = _carry(region, outer, new_cell(), next(spare_streams))
+            levels[-1] += region
+    return levels[0]
+
+
+def _carry(region: list[Call], outer: Value, cell: int, stream: int) -> list[Call]:
+    begin, *body, end = region
+    seed, following = new_seed(), new_seed()
+
+    def inside(call: Call) -> Call:
+        args, _ = substitute(Value, lambda x: seed if x is outer else x, call.args, {})
+        draw = call.draw._replace(seed=seed) if call.draw and call.draw.seed is outer else call.draw
+        return dataclasses.replace(call, args=args, draw=draw)
+
+    return [
+        Call(_effects.ASSIGN, [cell, outer], {}, [], begin.source),
+        begin,
+        Call(_effects.READ, [cell], {}, [seed], begin.source),
+        *map(inside, body),
+        Call(
+            _ALL_BITS, [seed, -(2**63), None], {}, [following], end.source, draw=Draw(seed, stream)
+        ),
+        Call(_effects.ASSIGN, [cell, following], {}, [], end.source),
+        end,
+    ]
 
 
 @contextlib.contextmanager

@@ -24,6 +24,7 @@ class Variant:
         self.bound = capture.bound
         self.fixed_axes = capture.inputs.fixed_axes()
         self.streams = capture.streams
+        self.draws_in_regions = capture.draws_in_regions
         self._check = capture.python_check
         self._written = capture.written
         self._build_results = capture.build_results

@@ -39,6 +39,11 @@ def verify(
         variant = specializer.compile(example.leaves)
     except UnsupportedError as error:
         raise refusal(error._causes, _NOTHING_COMPILED) from None
+    if variant.streams and variant.draws_in_regions:
+        raise UnsupportedError(
+            "Eager cannot be given the random numbers that cond or while_loop draws, "
+            "so there is nothing to compare with."
+        )
     run, seed = functools.partial(_run_eager, example), Seed()
     reference = Reference(with_same_draws(run, seed) if variant.streams else run)
     leaves = copy_all(example.leaves)

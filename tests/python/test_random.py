@@ -133,6 +133,26 @@ def test_the_seed_decides_whatever_was_compiled_before(via):
         assert torch.equal(two_calls(layout, threads), first)
 
 
+def test_each_round_of_a_loop_draws_anew():
+    def repeat(step, history):
+        def body(count, history):
+            return count + 1, step(history)
+
+        return torch.while_loop(lambda count, _: count < 3, body, (torch.tensor(0), history))[1]
+
+    def push(history):
+        return torch.cat([history[1:], torch.rand(1)])
+
+    def function(history):
+        return push(repeat(lambda outer: repeat(push, push(outer)), history))
+
+    x = torch.zeros(13)
+    fast = ferrule.optimize(function, (x,))
+    assert len(torch.cat([fast(x), fast(x)]).unique()) == 26
+    with pytest.raises(ferrule.UnsupportedError, match="while_loop draws"):
+        ferrule.verify(function, (x,))
+
+
 def test_dropout_family():
     def function(x):
         values = torch.eye(8).expand(40, 5, 8, 8)
