@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from ferrule import _cache, _compat, _native
+from ferrule import _cache, _compat, _complex, _native
 from ferrule._errors import FALLBACK_REMEDY, OPERATOR_REMEDY, Cause, Error, refusal
 from ferrule._graph_text import DTYPES
 from ferrule._progress import Progress
@@ -26,8 +26,9 @@ def _host() -> _native.Host:
         allocator=lambda name: functools.partial(
             torch.empty_strided, dtype=DTYPES[name], device="cpu"
         ),
-        export=lambda tensor: tensor.detach().resolve_conj().resolve_neg().__dlpack__(),
+        export=lambda tensor: _complex.resolved(tensor.detach()).__dlpack__(),
         is_lazy=torch.Tensor.is_neg,
+        is_conjugate=torch.Tensor.is_conj,
         thread_library=_compat.thread_library(),
         offset=torch.Tensor.storage_offset,
     )

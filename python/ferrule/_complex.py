@@ -11,6 +11,16 @@ from ferrule._trace import Value
 aten = torch.ops.aten
 
 
+def resolved(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor, or a copy with its strides if it is lazily conjugated or negated."""
+    if not (tensor.is_conj() or tensor.is_neg()):
+        return tensor
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    span = 1 + sum((size - 1) * stride for size, stride in steps) if tensor.numel() else 0
+    memory = tensor.as_strided([span], [1]).resolve_conj().resolve_neg()
+    return memory.as_strided(tensor.shape, tensor.stride())
+
+
 def needs_rebuilding(view: Value, owner: Value) -> bool:
     """Whether `as_strided` alone cannot make the view from its owner, but `rebuild` can."""
     same_parts = view.dtype.to_real() == owner.dtype.to_real()
@@ -26,9 +36,7 @@ def rebuild(
 ) -> torch.Tensor:
     """`offset` counts real numbers from the owner's first."""
     if owner.is_complex():
-        steps = zip(owner.shape, owner.stride(), strict=True)
-        span = 1 + sum((size - 1) * stride for size, stride in steps) if owner.numel() else 0
-        owner = torch.view_as_real(owner.as_strided([span], [1]).resolve_conj())
+        owner = torch.view_as_real(resolved(owner))
     offset += int(owner.storage_offset())
     if view.dtype.is_complex:
         pairs = owner.as_strided([*sizes, 2], [*(2 * stride for stride in strides), 1], offset)

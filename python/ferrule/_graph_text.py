@@ -24,6 +24,8 @@ DTYPES = {
     "bf16": torch.bfloat16,
     "f32": torch.float32,
     "f64": torch.float64,
+    "c64": torch.complex64,
+    "c128": torch.complex128,
 }
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
@@ -128,6 +130,8 @@ class Printer:
             return self._size(value)
         if isinstance(value, float):
             return repr(float(value))
+        if isinstance(value, complex):
+            return self._argument(call, [value.real, value.imag])
         if isinstance(value, list | tuple):
             return f"[{', '.join(self._argument(call, part) for part in value)}]"
         if isinstance(value, str):

@@ -79,6 +79,7 @@ class Host:
         allocator: Callable[[str], Callable[[tuple[int, ...], tuple[int, ...]], Any]],
         export: Callable[[Any], object],
         is_lazy: Callable[[Any], bool] | None = None,
+        is_conjugate: Callable[[Any], bool] | None = None,
         thread_library: str | None = None,
         offset: Callable[[Any], Any] | None = None,
     ) -> Host:
@@ -90,6 +91,7 @@ class Host:
             path accepts tensors that require grad. An exception becomes InvalidInput.
         is_lazy: whether a tensor's memory differs from its values. Such a tensor is read through
             `export`, and refused where the call writes to it.
+        is_conjugate: the same, asked only of complex tensors.
         thread_library: a library that is already loaded. If it exports `torch_parallel_for`, calls
             run on that pool. Otherwise, and in a forked child, the runtime uses its own threads.
         offset: a tensor's offset into its storage, in elements. It tells a view of freed storage.

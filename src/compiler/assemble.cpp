@@ -31,6 +31,24 @@ std::vector<int64_t> constants(const Shape& exprs) {
   return values;
 }
 
+/// A tensor as the caller sees it.
+struct Boundary {
+  runtime::ElementType type;
+  Shape sizes;
+  Shape strides;
+};
+
+/// A complex tensor loses its last axis, which holds the two parts.
+Boundary boundary(const TensorType& type, const Shape& strides, bool isComplex) {
+  Boundary result{elementType(type.dtype), type.sizes, strides};
+  if (!isComplex) return result;
+  result.type = {kDLComplex, static_cast<uint8_t>(2 * result.type.bits)};
+  result.sizes.pop_back();
+  result.strides.pop_back();
+  for (Expr& stride : result.strides) stride = floorDiv(stride, 2);
+  return result;
+}
+
 class Assembler {
  public:
   Assembler(const Graph& graph, const kernel::Plan& plan,
@@ -68,14 +86,15 @@ class Assembler {
       main.guards.push_back({sizes.of(guard.condition), guard.text});
     }
     for (const auto& [name, type, strides, weight] : graph_.inputs) {
+      const bool isComplex = std::ranges::count(graph_.complexInputs, inputs_.size()) > 0;
+      const Boundary seen = boundary(type, strides, isComplex);
       if (weight) {
         inputs_.push_back({Operand::Space::Weight, static_cast<uint32_t>(program_.weights.size())});
         program_.weights.push_back(
-            {name, elementType(type.dtype), constants(type.sizes), constants(strides)});
+            {name, seen.type, constants(seen.sizes), constants(seen.strides)});
       } else {
         inputs_.push_back({Operand::Space::Input, static_cast<uint32_t>(main.inputs.size())});
-        main.inputs.push_back(
-            {name, elementType(type.dtype), sizes.of(type.sizes), sizes.of(strides)});
+        main.inputs.push_back({name, seen.type, sizes.of(seen.sizes), sizes.of(seen.strides)});
       }
     }
   }
@@ -85,9 +104,10 @@ class Assembler {
       main.inputs[inputs_[update.input].index].written = true;
     }
     for (const auto& [value, strides] : graph_.outputs) {
-      main.outputs.push_back({"result " + std::to_string(main.outputs.size()),
-                              elementType(value->dtype()), sizes.of(value->sizes()),
-                              sizes.of(strides)});
+      const bool isComplex = std::ranges::count(graph_.complexOutputs, main.outputs.size()) > 0;
+      const Boundary seen = boundary(value->type, strides, isComplex);
+      main.outputs.push_back({"result " + std::to_string(main.outputs.size()), seen.type,
+                              sizes.of(seen.sizes), sizes.of(seen.strides)});
     }
   }
 

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "graph/scopes.h"
+#include "ops/complex/complex_tensors.h"
 #include "ops/parser.h"
 #include "ops/scanner.h"
 #include "ops/table.h"
@@ -21,12 +22,17 @@ std::string asField(std::string text) {
 
 class Importer {
  public:
-  Importer(const ParsedGraph& parsed, Graph& graph)
-      : parsed_(parsed), graph_(graph), builder_(graph), values_(parsed.tensors.size()) {}
+  Importer(ParsedGraph& parsed, Graph& graph)
+      : parsed_(parsed),
+        complex_(parsed),
+        graph_(graph),
+        builder_(graph),
+        values_(parsed.tensors.size()) {}
 
   void run() {
     graph_.symbols = parsed_.symbols;
     graph_.guards = parsed_.guards;
+    complex_.declare(parsed_, graph_);
     for (const auto& input : parsed_.inputs) importInput(input);
     for (const auto& call : parsed_.calls) onLine(call.line, [&] { importCall(call); });
     if (refusals_.empty()) refuseUnusedInputs();
@@ -95,7 +101,8 @@ class Importer {
     }
     if (!anyNeeded) return call.readTensorOptions();
 
-    const std::vector<Tensor> results = row->second(call).tensors;
+    const std::vector<Tensor> results =
+        (complex_.occurIn(text) ? lowerComplex(call, text, complex_) : row->second(call)).tensors;
     call.refuseUnreadArguments();
     for (size_t result = 0; result < text.results.size(); ++result) {
       const auto& id = text.results[result];
@@ -138,6 +145,7 @@ class Importer {
   }
 
   const ParsedGraph& parsed_;
+  ComplexTensors complex_;
   Graph& graph_;
   GraphBuilder builder_;
   std::vector<Value> values_;
@@ -149,7 +157,7 @@ class Importer {
 }  // namespace ops
 
 Graph importGraph(std::string_view text) {
-  const ops::ParsedGraph parsed = ops::parseGraph(text);
+  ops::ParsedGraph parsed = ops::parseGraph(text);
   Graph graph;
   ops::Importer(parsed, graph).run();
   return graph;

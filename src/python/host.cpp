@@ -23,6 +23,8 @@ std::string shortName(DLDataType type) {
       return "f" + bits;
     case kDLBfloat:
       return "bf" + bits;
+    case kDLComplex:
+      return "c" + bits;
     default:
       throw std::invalid_argument("an output has a dtype that graph text cannot name");
   }
@@ -77,12 +79,13 @@ PyObject* newHost(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
     PyObject* isLazy = Py_None;
     PyObject* library = Py_None;
     PyObject* offset = Py_None;
-    parse(arguments, keywords, "OO|OOO:Host",
-          {"allocator", "export", "is_lazy", "thread_library", "offset", nullptr}, &allocator,
-          &exporter, &isLazy, &library, &offset);
-    return Boxed<Host>::create(type,
-                               Host(share(allocator), share(exporter), share(isLazy), share(offset),
-                                    library == Py_None ? "" : toPath(library)));
+    PyObject* isConjugate = Py_None;
+    parse(arguments, keywords, "OO|OOOO:Host",
+          {"allocator", "export", "is_lazy", "thread_library", "offset", "is_conjugate", nullptr},
+          &allocator, &exporter, &isLazy, &library, &offset, &isConjugate);
+    return Boxed<Host>::create(
+        type, Host(share(allocator), share(exporter), share(isLazy), share(isConjugate),
+                   share(offset), library == Py_None ? "" : toPath(library)));
   });
 }
 
@@ -92,10 +95,12 @@ PyObject* borrowsThreads(PyObject* self, void* /*unused*/) {
 
 }  // namespace
 
-Host::Host(Ref allocator, Ref exporter, Ref isLazy, Ref offset, const std::string& threadLibrary)
+Host::Host(Ref allocator, Ref exporter, Ref isLazy, Ref isConjugate, Ref offset,
+           const std::string& threadLibrary)
     : allocator_(std::move(allocator)),
       exporter_(std::move(exporter)),
       isLazy_(std::move(isLazy)),
+      isConjugate_(std::move(isConjugate)),
       offset_(std::move(offset)) {
   if (threadLibrary.empty() || os::isForkedChild()) return;
   if (void* library = os::findLoadedLibrary(threadLibrary)) {
@@ -105,12 +110,13 @@ Host::Host(Ref allocator, Ref exporter, Ref isLazy, Ref offset, const std::strin
 }
 
 View Host::borrow(PyObject* tensor) {
-  const bool lazy =
-      isLazy_.get() != Py_None && check(PyObject_IsTrue(call(isLazy_.get(), tensor).get())) != 0;
-  if (!lazy) {
+  const auto holds = [&](const Ref& test) {
+    return test.get() != Py_None && check(PyObject_IsTrue(call(test.get(), tensor).get())) != 0;
+  };
+  if (!holds(isLazy_)) {
     View view = viewOfMemory(tensor);
     if (hasLostItsStorage(tensor, view.tensor)) view.tensor.data = nullptr;
-    return view;
+    if (view.tensor.dtype.code != kDLComplex || !holds(isConjugate_)) return view;
   }
   View resolved = hold(tensor);
   resolved.writable = false;

@@ -12,7 +12,8 @@ namespace ferrule::python {
 /// Every method but `parallelFor` needs the GIL.
 class Host {
  public:
-  Host(Ref allocator, Ref exporter, Ref isLazy, Ref offset, const std::string& threadLibrary);
+  Host(Ref allocator, Ref exporter, Ref isLazy, Ref isConjugate, Ref offset,
+       const std::string& threadLibrary);
 
   /// A view that is valid while the caller holds the tensor.
   View borrow(PyObject* tensor);
@@ -36,8 +37,9 @@ class Host {
 
   Ref allocator_;
   Ref exporter_;
-  Ref isLazy_;  ///< may be None
-  Ref offset_;  ///< gives a tensor's offset into its storage, in elements; may be None
+  Ref isLazy_;       ///< may be None
+  Ref isConjugate_;  ///< may be None
+  Ref offset_;       ///< gives a tensor's offset into its storage, in elements; may be None
   TorchParallelFor parallelFor_ = nullptr;
   Exchange exchange_;
   std::map<std::pair<uint8_t, uint8_t>, Ref> allocators_;  ///< by type code and width

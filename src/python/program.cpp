@@ -140,9 +140,10 @@ class Call {
     }
     if (!view.writable &&
         ferrule_program_input_is_written(program_.code.get(), kEntry, index) != 0) {
-      state_.fail(FERRULE_INVALID_ARGUMENT,
-                  subjectOf(index) +
-                      " is written to, but is read-only or a lazily negated view; pass a clone");
+      state_.fail(
+          FERRULE_INVALID_ARGUMENT,
+          subjectOf(index) +
+              " is written to, but is read-only or a negated or conjugated view; pass a clone");
     }
     if (view.capsule) capsules_.push_back(std::move(view.capsule));
     return view.tensor;

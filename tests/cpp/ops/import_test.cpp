@@ -88,10 +88,10 @@ TEST(Import, AcceptsAnUnreadArgumentOnlyAtItsDefault) {
 }
 
 TEST(Import, RefusesUnknownDTypesDevicesAndLayouts) {
-  const std::string input = "input %z \"z\" : complex64[2] strides [1]\n";
-  EXPECT_EQ(refusalOf(input), "input\tz\tcomplex64 input is not supported");
+  const std::string input = "input %z \"z\" : complex32[2] strides [1]\n";
+  EXPECT_EQ(refusalOf(input), "input\tz\tcomplex32 input is not supported");
   EXPECT_EQ(refusalOf(input + "%y : f32[2] = aten.abs.default(self=%z)"),
-            "aten.abs.default\t\tcomplex64 input is not supported");
+            "aten.abs.default\t\tcomplex32 input is not supported");
   EXPECT_THAT(refusalOf("%y : uint16[0] = aten.zeros.default(size=[0])"), HasSubstr("uint16"));
   EXPECT_THAT(refusalOf(R"(%y : f32[2] = aten.zeros.default(size=[2], device="cuda:0"))"),
               HasSubstr("device cuda:0"));
