@@ -82,3 +82,14 @@ def test_raises_where_eager_does(function, bad, message):
     with pytest.raises(ferrule.Error, match=message):
         fast(bad)
     assert_matches(fast(good), function(good))
+
+
+def test_a_selection_may_turn_out_empty():
+    def compute(x):
+        chosen = x[x > 0]
+        return chosen.median(), chosen.histc(3), chosen.logcumsumexp(0)
+
+    x = torch.arange(-2.0, 4)
+    fast = ferrule.optimize(compute, (x,))
+    for given in (x, x - 9):
+        assert_matches(fast(given), compute(given))
