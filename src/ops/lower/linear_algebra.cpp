@@ -73,8 +73,7 @@ Tensor exponentialSeries(const Tensor& x) {
 
 /// Halves the matrix until the series suits it, and squares the result as often.
 Tensor exponential(Call& call) {
-  if (!isFloat(call.dtype())) refuse(call.dtype(), " matrices are not supported");
-  const Tensor x = call.tensor("self", DType::F64);
+  const Tensor x = matrixArgument(call, "self");
   const Tensor norm = abs(x)
                           .reduceKeeping(ScalarOp::Add, {x.rank() - 2})
                           .reduceKeeping(ScalarOp::Max, {x.rank() - 1});
