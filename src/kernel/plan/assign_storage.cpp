@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <ranges>
 
 #include "kernel/plan/accesses.h"
@@ -133,6 +134,31 @@ class Assigner {
       const Value start = chainStart(graph_.outputs[i].value);
       if (!prepares(start)) output_[start->id] = static_cast<int>(i);
     }
+    for (const auto& node : graph_.nodes) {
+      if (!isOutputOfItsSource(node.get())) continue;
+      const Storage& output = outputs_[output_[node->id]];
+      const Value source = node->operands[0];
+      insideOutput_.emplace(source, Storage{output.buffer, denseOffset(source, rowMajor(source))});
+    }
+  }
+
+  /// Whether an output is a view that holds just the memory of its source, stored row-major.
+  bool isOutputOfItsSource(Value value) const {
+    const auto* view = value->as<prim::View>();
+    const int output = output_[value->id];
+    if (view == nullptr || output == kNone || graph_.outputs[output].value != value) return false;
+    const Value source = value->operands[0];
+    const bool movable = stored_[source->id] && !prepares(source) && output_[source->id] == kNone &&
+                         (isContraction(source) || source->is<prim::Map>()) &&
+                         !isOverwritten(source);
+    return movable && product(source->sizes()) == product(value->sizes()) &&
+           dot(view->index, denseStrides(source->sizes())) == outputs_[output].offset;
+  }
+
+  bool isOverwritten(Value value) const {
+    return std::ranges::any_of(graph_.nodes, [&](const auto& node) {
+      return inPlace_[node->id] && node->operands[0] == value;
+    });
   }
 
   /// Follows the layout of what the value mostly reads, so that its loop runs along memory.
@@ -152,7 +178,7 @@ class Assigner {
     const auto* copy = value->as<prim::Copy>();
     if (copy != nullptr && !copy->rowsOnly) return rowMajor(value);
     std::vector<int> order = naturalOrder(value, true);
-    if (copy != nullptr) {
+    if (copy != nullptr && !(copy->orColumns && order.back() == value->rank() - 2)) {
       std::ranges::stable_partition(order, [&](int axis) { return axis != value->rank() - 1; });
     }
     return order;
@@ -171,9 +197,17 @@ class Assigner {
     if (!plan_.isStored(source)) return std::nullopt;
     const Storage& storage = plan_.storageOf(source);
     const Storage seen{storage.buffer, storage.at(index)};
-    const bool contiguous =
-        value->size(-1) == 1 || seen.offset.stride(value->rank() - 1) == Expr(1);
+    const bool contiguous = value->size(-1) == 1 ||
+                            seen.offset.stride(value->rank() - 1) == Expr(1) ||
+                            (copy->orColumns && seen.offset.stride(value->rank() - 2) == Expr(1));
     return contiguous ? std::optional(seen) : std::nullopt;
+  }
+
+  Storage chooseStorage(Value value) {
+    if (inPlace_[value->id]) return plan_.storageOf(value->operands[0]);
+    if (output_[value->id] != kNone) return outputs_[output_[value->id]];
+    const auto inside = insideOutput_.find(value);
+    return inside != insideOutput_.end() ? inside->second : temporary(value, chooseOrder(value));
   }
 
   void place(Value value) {
@@ -186,11 +220,12 @@ class Assigner {
     if (isEffect(value)) storage = perform(value);
     if (!storage) storage = contiguousSource(value);
     if (storage) return;
-    const int output = output_[value->id];
-    const Storage chosen = inPlace_[value->id] ? plan_.storageOf(value->operands[0])
-                           : output != kNone   ? outputs_[output]
-                                               : temporary(value, chooseOrder(value));
+    const Storage chosen = chooseStorage(value);
     storage = chosen;
+    if (value->is<prim::View>() && plan_.isStored(value->operands[0]) &&
+        plan_.storageOf(value->operands[0]).buffer == chosen.buffer) {
+      return;
+    }
     if (value->is<prim::Scatter>()) {
       scatter(value, chosen);
     } else if (isContraction(value) || value->is<prim::Scan, prim::Sort, prim::Sweep>()) {
@@ -234,6 +269,7 @@ class Assigner {
   const std::vector<bool>& stored_;
   std::vector<bool> inPlace_;
   std::vector<int> output_;
+  std::map<Value, Storage> insideOutput_;
   std::vector<Storage> inputs_;
   std::vector<Storage> outputs_;
   Variables names_;
