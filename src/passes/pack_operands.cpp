@@ -8,8 +8,8 @@ namespace {
 /// The depthwise schedule unrolls the taps of the last axis.
 constexpr int64_t kMostUnrolledTaps = 64;
 
-Value contiguousRows(GraphBuilder& builder, Value value) {
-  return builder.add(prim::Copy{true}, {value}, value->type);
+Value contiguousRows(GraphBuilder& builder, Value value, bool orColumns = false) {
+  return builder.add(prim::Copy{true, orColumns}, {value}, value->type);
 }
 
 /// [..., K, N] as [..., panels, K, lanes]. The last panel repeats the last column.
@@ -37,10 +37,11 @@ Value sharedMatrix(GraphBuilder& builder, Value batch) {
 
 Value packMatmul(GraphBuilder& builder, const Node& node, Value a, Value b, bool frozen) {
   const Value matrix = sharedMatrix(builder, b);
-  if (matrix == nullptr) return builder.matmul(contiguousRows(builder, a), b);
+  if (matrix == nullptr) return builder.matmul(contiguousRows(builder, a, /*orColumns=*/true), b);
   const Expr rows = product({node.sizes().begin(), node.sizes().end() - 1});
-  const Value left = contiguousRows(builder, builder.reshape(a, {rows, a->size(-1)}));
   const bool packed = frozen && matrix->size(0).constant() && matrix->size(1).constant();
+  const Value left =
+      contiguousRows(builder, builder.reshape(a, {rows, a->size(-1)}), /*orColumns=*/!packed);
   const Value right = packed ? packPanels(builder, matrix) : matrix;
   const Value result =
       builder.add(prim::Matmul{packed}, {left, right}, {node.dtype(), {rows, node.size(-1)}});

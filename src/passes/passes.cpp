@@ -15,6 +15,7 @@ Graph runAll(Graph graph, const Observer& observe) {
     if (observe) observe(name, graph);
   };
   run("narrow-broadcasts", narrowBroadcasts);
+  run("split-reductions", splitReductions);
   run("simplify-convolutions", simplifyConvolutions);
   run("pack-operands", packOperands);
   run("separate-updates", separateUpdates);

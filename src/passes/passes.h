@@ -12,6 +12,11 @@ namespace ferrule::passes {
 /// broadcast weights would be folded, and stored, at the size of the activations.
 Graph narrowBroadcasts(const Graph& graph);
 
+/// Folds a long outer axis in two steps: short pieces of it, and then their results. A reduction's
+/// threads share out its results, so one step would leave them few tasks, each striding through
+/// all of memory. The pieces depend only on the sizes, and so does the rounding.
+Graph splitReductions(const Graph& graph);
+
 /// Turns pointwise convolutions into matmuls, and gives those with few input channels longer
 /// contiguous runs to multiply.
 Graph simplifyConvolutions(const Graph& graph);

@@ -34,7 +34,7 @@ class AttentionWriter {
         queries_(node_->size(-2)),
         keys_(node_->operands[1]->size(-2)),
         depth_(node_->operands[0]->size(-1)),
-        width_(node_->size(-1)),
+        width_(node_->operands[2]->size(-1)),
         strips_(ceilDiv(queries_, kStripRows)),
         sumStride_(roundUp(width_, panelLanes(dtype_))) {}
 
@@ -208,6 +208,11 @@ class AttentionWriter {
           code_.select(code_.equal(total, real(0)), real(0), code_.div(real(1), total));
       const auto index = [&](const Expr& column) { return at(row, column); };
       finishRow(writer_, element(sums_, slot * sumStride_), Span::whole(width_), index, factor);
+      if (!attention_.withTotals) return;
+      const Reg logarithm = code_.add(code_.load({dtype_}, element(peaks_, slot)),
+                                      applyMath(code_, writer_.context(), ScalarOp::Log, {total}));
+      Elements(writer_).finishAnchor(at(row, width_),
+                                     code_.select(code_.equal(total, real(0)), real(0), logarithm));
     });
   }
 

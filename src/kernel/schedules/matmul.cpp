@@ -12,6 +12,8 @@ void scheduleMatmul(Writer& writer) {
   product.columns = node->size(-1);
   product.depth = node->operands[0]->size(-1);
   product.packed = node->as<prim::Matmul>()->packed;
+  const Storage& left = writer.plan.storageOf(node->operands[0]);
+  product.transposed = product.depth != 1 && left.offset.stride(node->rank() - 1) != Expr(1);
   product.result = [](std::vector<Expr> index, const Expr& row, const Expr& column) {
     index.insert(index.end(), {row, column});
     return index;

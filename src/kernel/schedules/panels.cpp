@@ -6,6 +6,9 @@
 namespace ferrule::kernel {
 namespace {
 
+constexpr int kShortestRun = 4;
+constexpr int kRowsAtOnce = 4;
+
 std::vector<Expr> indexOf(const Matrix& matrix, const Expr& depth, const Expr& column) {
   std::vector<Expr> index = matrix.batch;
   index.push_back(matrix.transposed ? column : depth);
@@ -66,19 +69,72 @@ void Panels::pack(const Matrix& matrix, const Span& depth, const Span& columns) 
           .mainOffset();
   if (typicalStep(offset, k) == 1 && typicalStep(offset, n) != 1) {
     packByColumns(matrix, depth, columns);
-  } else {
+  } else if (n.constant() || offset.stride(idOf(n))) {
     packByRows(matrix, depth, columns);
+  } else if (const int run = contiguousRun(offset, n); run > 1) {
+    packByRuns(matrix, depth, columns, run);
+  } else {
+    packByPanels(matrix, depth, columns);
   }
+}
+
+/// The most columns, up to a panel, that lie side by side wherever they start at a multiple of it.
+int Panels::contiguousRun(const Expr& offset, const Expr& column) {
+  for (int run = lanes_; run >= kShortestRun; run /= 2) {
+    const std::optional<Expr> count = exactDiv(extentOf(column), run);
+    if (!count) continue;
+    const Expr lane = writer_.names.fresh(run);
+    const Expr inRun = with({offset}, column, writer_.names.fresh(*count) * run + lane).front();
+    if (inRun.stride(idOf(lane)) == Expr(1)) return run;
+  }
+  return 1;
+}
+
+void Panels::copyVector(const Matrix& matrix, const Expr& depth, const Expr& column, Reg to) {
+  const Reg values = Elements(writer_).get(matrix.value, indexOf(matrix, depth, column));
+  writer_.code.store(writer_.code.splat(values, writer_.lanes().count), to);
+}
+
+void Panels::packByRuns(const Matrix& matrix, const Span& depth, const Span& columns, int run) {
+  // A few rows at a time share the work of finding each run.
+  writer_.loop(Span::whole(ceilDiv(depth.length, kRowsAtOnce)), [&](const Expr& group) {
+    std::vector<Expr> rows;
+    for (int i = 0; i < kRowsAtOnce; ++i) {
+      const Expr k = depth.begin + min(group * kRowsAtOnce + i, depth.length - 1);
+      rows.push_back(writer_.let(k, depth.extent));
+    }
+    writer_.loop(Span::whole(floorDiv(columns.length, run)), [&](const Expr& number) {
+      const Expr first =
+          writer_.let(floorDiv(columns.begin, run) + number, floorDiv(columns.extent, run));
+      const Reg corner = place(group * kRowsAtOnce, number * run);
+      writer_.onVector(0, run, run, [&](const Expr& lane) {
+        for (int i = 0; i < kRowsAtOnce; ++i) {
+          copyVector(matrix, rows[i], first * run + lane,
+                     writer_.advance(corner, int64_t{i} * lanes_, dtype_));
+        }
+      });
+    });
+  });
+}
+
+/// With the columns outermost, each lane's share of the address is computed once.
+void Panels::packByPanels(const Matrix& matrix, const Span& depth, const Span& columns) {
+  writer_.vectorLoop(columns, lanes_, {}, [&](const Expr& n, const Regs&) {
+    const Reg panel =
+        writer_.advance(memory_, floorDiv(n - columns.begin, lanes_) * stride_, dtype_);
+    writer_.loop(depth, [&](const Expr& k) {
+      copyVector(matrix, k, n, writer_.advance(panel, (k - depth.begin) * lanes_, dtype_));
+    });
+    return Regs{};
+  });
 }
 
 void Panels::packByRows(const Matrix& matrix, const Span& depth, const Span& columns) {
   writer_.loop(depth, [&](const Expr& k) {
     writer_.vectorLoop(columns, lanes_, {}, [&](const Expr& n, const Regs&) {
-      const Reg values = Elements(writer_).get(matrix.value, indexOf(matrix, k, n));
       const Expr offset =
           floorDiv(n - columns.begin, lanes_) * stride_ + (k - depth.begin) * lanes_;
-      writer_.code.store(writer_.code.splat(values, lanes_),
-                         writer_.advance(memory_, offset, dtype_));
+      copyVector(matrix, k, n, writer_.advance(memory_, offset, dtype_));
       return Regs{};
     });
   });

@@ -26,6 +26,10 @@ class Panels {
 
  private:
   Reg place(const Expr& depth, const Expr& column);
+  int contiguousRun(const Expr& offset, const Expr& column);
+  void copyVector(const Matrix& matrix, const Expr& depth, const Expr& column, Reg to);
+  void packByRuns(const Matrix& matrix, const Span& depth, const Span& columns, int run);
+  void packByPanels(const Matrix& matrix, const Span& depth, const Span& columns);
   void packByRows(const Matrix& matrix, const Span& depth, const Span& columns);
   void packByColumns(const Matrix& matrix, const Span& depth, const Span& columns);
 

@@ -6,6 +6,7 @@
 #include "kernel/schedules/panels.h"
 #include "kernel/schedules/product_operands.h"
 #include "kernel/schedules/strip.h"
+#include "kernel/schedules/turned_rows.h"
 
 namespace ferrule::kernel {
 namespace {
@@ -20,6 +21,8 @@ constexpr int64_t kMostColumns = 256;
 /// The strips that use one block of panels; more where the block has to be packed first.
 constexpr int64_t kStripsPerTask = 48;
 constexpr int64_t kStripsPerPackingTask = 96;
+/// The strips of a transposed left operand that are turned at once: three whole cache lines wide.
+constexpr int64_t kStripsPerTurn = 8;
 constexpr int64_t kTasksPerExtraThread = 4;
 /// The multiply-adds below which a task is not worth handing out.
 constexpr int64_t kLeastTaskWork = 1 << 17;
@@ -41,13 +44,15 @@ struct Blocking {
   Blocking(const Product& problem, const Target& target, DType dtype)
       : tile(tileColumns(target, dtype)),
         strips(problem.packed ? kStripsPerTask : kStripsPerPackingTask) {
-    const int64_t mostDepth = kDepthBytes / byteSize(dtype);
+    // Turned rows are paid for once per block of columns, so those blocks are wider and shallower.
+    const int64_t mostDepth = kDepthBytes / byteSize(dtype) / (problem.transposed ? 2 : 1);
     const bool whole = problem.depth.constant() && problem.depth.offset() <= mostDepth;
     depth = whole ? problem.depth.offset() : evenBlock(problem.depth, mostDepth, panelLanes(dtype));
     // An eighth more lets the nine taps of a 3x3 convolution over 64 channels be one block.
     segments = whole ? evenBlock(problem.segments, mostDepth * 9 / 8 / depth, 1) : 1;
     // Processors with AVX-512 have at least twice the level 2 cache of the smallest without.
-    const int64_t panelBytes = kPanelBytes * (target.vectorBytes == 64 ? 2 : 1);
+    const int64_t panelBytes =
+        kPanelBytes * (target.vectorBytes == 64 || problem.transposed ? 2 : 1);
     const int64_t fitting = panelBytes / (depth * segments * byteSize(dtype)) / tile * tile;
     columns = evenBlock(problem.columns, std::clamp(fitting, kFewestColumns, kMostColumns), tile);
   }
@@ -157,10 +162,8 @@ class ProductWriter {
       strip.panels = panels.memory();
       strip.panelStride = panels.stride();
     }
-    writer_.loop(taskStrips_, [&](const Expr& number) {
+    forEachStrip(operands, segments, depth, [&](const Expr& number, const Span& rows) {
       const Expr local = number - taskStrips_.begin;
-      const Span rows = writer_.part(number, strips_, problem_.rows);
-      fillTable(operands, rows, segments, depth.begin);
       strip.rows = rows.length;
       strip.result =
           writer_.advance(sums_, passes_ == 1 ? 0 : local * kStripRows * sumStride_, dtype_);
@@ -172,6 +175,37 @@ class ProductWriter {
       multiplyStrip(writer_, dtype_, strip);
       writer_.code.when(writer_.allNonNegative({pass + 1 - passes_}),
                         [&] { writeEpilogue(operands, rows, strip.result); });
+    });
+  }
+
+  /// Runs the body on each of the task's strips, once the table points at its rows.
+  void forEachStrip(ProductOperands& operands, const Span& segments, const Span& depth,
+                    const std::function<void(const Expr& number, const Span& rows)>& body) {
+    if (!problem_.transposed) {
+      writer_.loop(taskStrips_, [&](const Expr& number) {
+        const Span rows = writer_.part(number, strips_, problem_.rows);
+        fillTable(operands, rows, segments, depth.begin);
+        body(number, rows);
+      });
+      return;
+    }
+    TurnedRows turned(operands, kStripsPerTurn * kStripRows, block_.depth);
+    writer_.loop(Span::whole(ceilDiv(taskStrips_.length, kStripsPerTurn)), [&](const Expr& turn) {
+      const Span local = writer_.block(turn, kStripsPerTurn, taskStrips_.length);
+      const Span strips{taskStrips_.begin + local.begin, local.length, strips_};
+      const auto firstRow = [&](const Expr& strip) {
+        return writer_.part(strip, strips_, problem_.rows).begin;
+      };
+      const Expr begin = firstRow(strips.begin);
+      const Expr end = strips_ == 1 ? problem_.rows : firstRow(strips.begin + strips.length);
+      turned.fill({begin, end - begin, problem_.rows}, depth);
+      writer_.loop(strips, [&](const Expr& number) {
+        const Span rows = writer_.part(number, strips_, problem_.rows);
+        writer_.loop(rows, [&](const Expr& row) {
+          setTableEntry(writer_, table_, 0, row - rows.begin, turned.row(row - begin));
+        });
+        body(number, rows);
+      });
     });
   }
 

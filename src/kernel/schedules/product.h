@@ -23,6 +23,8 @@ struct Product {
   Expr segments = 1;
   Expr depth;
   bool packed = false;
+  /// The left operand is contiguous along its rows instead, so a run's elements lie apart.
+  bool transposed = false;
   /// Whether any run may be all zeros.
   bool padded = false;
   std::function<Run(const std::vector<Expr>& batch, const Expr& row, const Expr& segment)> left =

@@ -84,36 +84,54 @@ Results groupNorm(Call& call) {
   return withStatistics(call, affine(call, normal, channels), statistics);
 }
 
+/// `mean` and `variance` are vectors.
+Results normalizeChannels(Call& call, const Tensor& x, const Tensor& mean, const Tensor& variance) {
+  const Statistics statistics{mean, inverseDeviation(call, variance)};
+  Tensor scale = statistics.inverseDeviation;
+  if (call.has("weight")) scale = scale * call.coefficient("weight");
+  Tensor shift = -(mean * scale);
+  if (call.has("bias")) shift = shift + call.coefficient("bias");
+  const Tensor result = multiplyAdd(x, scale.along(1, x.rank()), shift.along(1, x.rank()));
+  return withStatistics(call, result, statistics);
+}
+
+/// Appends the running statistics after the call, which the functional overload returns.
+Results withRunning(Call& call, Results results, const Tensor& mean, const Tensor& variance) {
+  for (const Tensor& running : {mean, variance}) {
+    const size_t position = results.tensors.size();
+    results.tensors.push_back(call.isUsed(position) ? running.cast(call.dtype(position)) : running);
+  }
+  return results;
+}
+
 Results batchNorm(Call& call) {
   call.ignore({"cudnn_enabled", "momentum"});  // momentum only moves the running statistics
   const Tensor x = call.operand("input");
   call.require(x.rank() >= 2, "the input has no channels");
-  if (call.has("training") && call.flag("training")) {
-    if (call.has("running_mean") || call.has("running_var")) {
-      refuse("batch norm is in training mode; call model.eval() first");
-    }
-    std::vector<int> axes = axisRange(0, x.rank());
-    axes.erase(axes.begin() + 1);
-    const Statistics batch = measure(call, x, axes);
-    const Tensor normal = (x - batch.mean) * batch.inverseDeviation;
-    return withStatistics(call, affine(call, normal, batch.mean.sizes()), batch);
+  const bool returnsRunning = call.resultCount() == 5;
+  if (!call.has("training") || !call.flag("training")) {
+    Results results = normalizeChannels(call, x, call.coefficient("running_mean"),
+                                        call.coefficient("running_var"));
+    if (!returnsRunning) return results;
+    return withRunning(call, results, call.tensor("running_mean"), call.tensor("running_var"));
   }
-  const Statistics running{call.coefficient("running_mean"),
-                           inverseDeviation(call, call.coefficient("running_var"))};
-  Tensor scale = running.inverseDeviation;
-  if (call.has("weight")) scale = scale * call.coefficient("weight");
-  Tensor shift = -(running.mean * scale);
-  if (call.has("bias")) shift = shift + call.coefficient("bias");
-  const Tensor result = multiplyAdd(x, scale.along(1, x.rank()), shift.along(1, x.rank()));
-  return withStatistics(call, result, running);
-}
-
-/// Also returns the running statistics, which inference leaves as they are.
-Results functionalBatchNorm(Call& call) {
-  Results results = batchNorm(call);
-  results.tensors.push_back(call.tensor("running_mean"));
-  results.tensors.push_back(call.tensor("running_var"));
-  return results;
+  if (!returnsRunning && (call.has("running_mean") || call.has("running_var"))) {
+    refuse("batch norm is in training mode; call model.eval() first");
+  }
+  std::vector<int> axes = axisRange(0, x.rank());
+  axes.erase(axes.begin() + 1);
+  const Tensor count = x.count(axes);
+  const Tensor mean = x.mean(axes).flatten();
+  const Tensor centred = x - mean.along(1, x.rank());
+  const Tensor squares = (centred * centred).reduce(ScalarOp::Add, axes);
+  Results results = normalizeChannels(call, x, mean, squares / count);
+  if (!returnsRunning) return results;
+  const auto moved = [&](Call::Name running, const Tensor& towards) {
+    const double momentum = call.number("momentum");
+    return towards * momentum + call.coefficient(running) * (1 - momentum);
+  };
+  return withRunning(call, results, moved("running_mean", mean),
+                     moved("running_var", squares / (count - 1)));
 }
 
 }  // namespace
@@ -124,9 +142,9 @@ void addNormalizations(OperatorTable& table) {
   table.add("group_norm native_group_norm", groupNorm);
   table.add(
       "batch_norm native_batch_norm _native_batch_norm_legit.no_stats "
-      "_native_batch_norm_legit_no_training _batch_norm_no_update",
+      "_native_batch_norm_legit_no_training _batch_norm_no_update "
+      "_native_batch_norm_legit_functional",
       batchNorm);
-  table.add("_native_batch_norm_legit_functional", functionalBatchNorm);
 }
 
 }  // namespace ferrule::ops

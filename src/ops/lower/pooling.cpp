@@ -176,15 +176,19 @@ Lowering maxPoolGradient(int spatial) {
   return [spatial](Call& call) {
     // The indices say all that the windows do.
     call.ignore({"self", "kernel_size", "stride", "padding", "dilation", "ceil_mode"});
-    const auto planes = [&](const Tensor& x) {
-      call.require(x.rank() >= spatial, "too few axes");
-      const auto plane = x.sizes().end() - spatial;
-      return x.reshape({product({x.sizes().begin(), plane}), product({plane, x.sizes().end()})});
+    call.require(call.rank() == spatial + 1 || call.rank() == spatial + 2, "wrong rank");
+    const int channels = call.rank() - spatial - 1;
+    // [batch, pixels, channels], since channels are innermost in memory after a convolution.
+    const auto byPixel = [&](const Tensor& x) {
+      const Expr pixels = product({x.sizes().end() - spatial, x.sizes().end()});
+      const Expr batch = channels == 0 ? 1 : x.size(0);
+      return x.reshape({batch, x.size(channels), pixels}).moveAxis(1, 2);
     };
-    const Tensor gradient = planes(call.operand("grad_output"));
-    const Tensor zeros = planes(gradient.full(0.0, call.sizes()));
-    const Tensor index = checkedIndex(call, planes(call.tensor("indices")), zeros.size(1));
+    const Tensor gradient = byPixel(call.operand("grad_output"));
+    const Tensor zeros = byPixel(gradient.full(0.0, call.sizes()));
+    const Tensor index = checkedIndex(call, byPixel(call.tensor("indices")), zeros.size(1));
     return write(zeros, locateElements(zeros, 1, index), gradient, ScalarOp::Add)
+        .moveAxis(2, 1)
         .reshape(call.sizes());
   };
 }

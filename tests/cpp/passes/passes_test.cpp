@@ -75,7 +75,7 @@ output %y strides [20, 1]
             R"(
 %0 : f32[2, 4] = input 0
 %1 : f32[4, 20] = input 1
-%2 : f32[2, 4] = copy rows %0
+%2 : f32[2, 4] = copy rows or columns %0
 %3 : f32[2, 20] = matmul %2 %1
 output %3 strides [20, 1]
 )");
