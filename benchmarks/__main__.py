@@ -10,6 +10,7 @@ import transformers
 from benchmarks import machine, phases, report, runners
 from benchmarks.catalogue import CATALOGUE
 from benchmarks.results import Results
+from benchmarks.trainees import TRAINEES
 
 ROOT = Path(__file__).parent.parent
 
@@ -20,11 +21,11 @@ def parse_arguments() -> argparse.Namespace:
         "phase",
         nargs="?",
         default="all",
-        choices=["all", "prepare", "cold", "speed", "report"],
-        help="all: cold, then speed. prepare: only fill the caches. report: only print",
+        choices=["all", "prepare", "cold", "speed", "training", "report"],
+        help="all: cold, speed, training. prepare: only fill the caches. report: only print",
     )
     for option, choices in [
-        ("--models", list(CATALOGUE)),
+        ("--models", [*CATALOGUE, *TRAINEES]),
         ("--runners", list(runners.RUNNERS)),
         ("--batches", ["1", "throughput"]),
     ]:
@@ -55,12 +56,13 @@ def open_results(path: Path, *, adding: bool) -> Results:
 def main() -> None:
     options = parse_arguments()
     plan = phases.Plan(
-        options.models,
+        [name for name in options.models if name in CATALOGUE],
         options.runners,
         options.batches,
         options.threads,
         options.seconds,
         options.resume,
+        [name for name in options.models if name in TRAINEES],
     )
     # This process forks the workers, so it must start no pool of threads.
     torch.set_num_threads(1)
@@ -78,7 +80,9 @@ def main() -> None:
         phases.time_cold_compiles(plan, results)
     if options.phase in ("all", "speed"):
         phases.time_calls(plan, results)
-    print("\n" + report.render(results))
+    if options.phase in ("all", "training"):
+        phases.time_training(plan, results)
+    print("", *report.sections(results).values(), sep="\n\n")
     if options.update_docs:
         report.update_page(ROOT / "docs" / "benchmarks.md", results)
 

@@ -1,4 +1,4 @@
-"""The phases of a run: filling the caches, timing cold compiles, and timing calls."""
+"""The phases of a run: filling the caches, timing cold compiles, timing calls, and training."""
 
 import collections
 import contextlib
@@ -20,6 +20,8 @@ from benchmarks.catalogue import CATALOGUE, Entry, Unavailable
 from benchmarks.contestant import Contestant, set_up
 from benchmarks.results import Cell, Results, Row
 from benchmarks.runners import RUNNERS, onnx_file
+from benchmarks.trainees import TRAINEES, Trainee
+from benchmarks.training import TRAINERS, Trainer
 from benchmarks.worker import PATIENCE_SECONDS, Failure, Worker
 from benchmarks.workload import Workload
 
@@ -35,6 +37,7 @@ class Plan:
     threads: list[int]
     seconds: float  # for the rounds of one row
     resume: bool
+    trainees: list[str]
 
     def rows(self, entry: Entry) -> list[tuple[int, int]]:
         sizes = {"1": 1, "throughput": entry.throughput_batch}
@@ -44,11 +47,9 @@ class Plan:
 class Field(contextlib.AbstractContextManager):
     """The workers of one model. One is kept for as long as what it built serves the next row."""
 
-    def __init__(self, entry: Entry, batches: Iterable[int]) -> None:
-        self.workload = Workload(entry)
-        self.expected, self.flops = {}, {}
-        for batch in set(batches):
-            self.expected[batch], self.flops[batch] = self.workload.reference(batch)
+    def __init__(self, entry: Entry | Trainee) -> None:
+        self.entry = entry
+        self.flops: dict[int, int] = {}  # by batch size
         self.workers: dict[str, Worker] = {}
         self._built_for: dict[str, tuple[int | None, int | None]] = {}
 
@@ -57,7 +58,11 @@ class Field(contextlib.AbstractContextManager):
             self.dismiss(name)
 
     def fork(self, name: str) -> Worker:
-        return Worker(Contestant(RUNNERS[name], self.workload, self.expected))
+        raise NotImplementedError
+
+    def export(self, names: list[str], batch: int) -> dict[str, Cell]:
+        """Writes the files that the runners read, and returns the failures."""
+        return {}
 
     def dismiss(self, name: str) -> None:
         if name in self.workers:
@@ -66,14 +71,7 @@ class Field(contextlib.AbstractContextManager):
 
     def enter(self, names: list[str], batch: int, threads: int, jobs: int) -> dict[str, Cell]:
         """Builds and checks the runners for a row, `jobs` of them at a time."""
-        cells = {name: Cell() for name in names}
-        readers = [name for name in names if RUNNERS[name].reads_onnx]
-        if readers and not onnx_file(self.workload, batch).exists():
-            try:
-                with contextlib.closing(self.fork(readers[0])) as exporter:
-                    exporter.call("export", batch)
-            except Failure as failure:
-                cells |= {name: Cell(failure=f"export to ONNX: {failure}") for name in readers}
+        cells = {name: Cell() for name in names} | self.export(names, batch)
         waiting = collections.deque(name for name in names if not cells[name].failure)
         for name in waiting:
             self._assign(name, batch, threads)
@@ -103,6 +101,38 @@ class Field(contextlib.AbstractContextManager):
         if self._built_for.get(name) != purpose:
             self.dismiss(name)
             self.workers[name], self._built_for[name] = self.fork(name), purpose
+
+
+class InferenceField(Field):
+    def __init__(self, entry: Entry, batches: Iterable[int]) -> None:
+        super().__init__(entry)
+        self.workload = Workload(entry)
+        self.expected = {}
+        for batch in set(batches):
+            self.expected[batch], self.flops[batch] = self.workload.reference(batch)
+
+    def fork(self, name: str) -> Worker:
+        return Worker(Contestant(RUNNERS[name], self.workload, self.expected))
+
+    def export(self, names: list[str], batch: int) -> dict[str, Cell]:
+        readers = [name for name in names if RUNNERS[name].reads_onnx]
+        if readers and not onnx_file(self.workload, batch).exists():
+            try:
+                with contextlib.closing(self.fork(readers[0])) as exporter:
+                    exporter.call("export", batch)
+            except Failure as failure:
+                return {name: Cell(failure=f"export to ONNX: {failure}") for name in readers}
+        return {}
+
+
+class TrainingField(Field):
+    def __init__(self, trainee: Trainee) -> None:
+        super().__init__(trainee)
+        with contextlib.closing(self.fork("eager")) as counter:
+            self.flops[trainee.batch] = counter.call("count_flops")
+
+    def fork(self, name: str) -> Worker:
+        return Worker(Trainer(name, self.entry))
 
 
 def prepare(plan: Plan) -> None:
@@ -141,11 +171,26 @@ def time_calls(plan: Plan, results: Results) -> None:
         _set_up_inductor_for(plan.runners)
         for threads in plan.threads:
             results.record_limit(threads, machine.fma_limit(threads))
-        for batch, threads in rows:
-            cells = field.enter(plan.runners, batch, threads, jobs=len(os.sched_getaffinity(0)))
-            _run_rounds(field, cells, plan.seconds)
-            results.record(results.speed, _row(field, batch, threads, cells))
-            _log(field, batch, threads, cells)
+        _time_rows(field, rows, plan, results, results.speed)
+
+
+def time_training(plan: Plan, results: Results) -> None:
+    plan = replace(plan, runners=[name for name in TRAINERS if name in plan.runners])
+    wanted = {name: [(TRAINEES[name].batch, n) for n in plan.threads] for name in plan.trainees}
+    for name, rows in _to_do(plan, wanted, plan.runners, results.training).items():
+        if rows:
+            with TrainingField(TRAINEES[name]) as field:
+                _time_rows(field, rows, plan, results, results.training)
+
+
+def _time_rows(
+    field: Field, rows: list[tuple[int, int]], plan: Plan, results: Results, table: list[Row]
+) -> None:
+    for batch, threads in rows:
+        cells = field.enter(plan.runners, batch, threads, jobs=len(os.sched_getaffinity(0)))
+        _run_rounds(field, cells, plan.seconds)
+        results.record(table, _row(field, batch, threads, cells))
+        _log(field, batch, threads, cells)
 
 
 def _run_rounds(field: Field, cells: dict[str, Cell], seconds: float) -> None:
@@ -185,7 +230,7 @@ def _fields(wanted: Wanted) -> Iterator[tuple[Field, list[tuple[int, int]]]]:
         if not rows:
             continue
         try:
-            field = Field(CATALOGUE[model], (batch for batch, _ in rows))
+            field = InferenceField(CATALOGUE[model], (batch for batch, _ in rows))
         except Unavailable as reason:
             print(f"Skipping {model}: {reason}", flush=True)
             continue
@@ -210,7 +255,7 @@ def _set_up_inductor() -> None:
 
 
 def _row(field: Field, batch: int, threads: int, cells: dict[str, Cell]) -> Row:
-    entry = field.workload.entry
+    entry = field.entry
     return Row(entry.name, batch, threads, entry.size, field.flops[batch], cells)
 
 
@@ -221,5 +266,5 @@ def _log(field: Field, batch: int, threads: int, cells: dict[str, Cell]) -> None
         return f"{cell.median:.4g} s" if cell.seconds else f"within {cell.difference:.0e}"
 
     outcomes = ", ".join(f"{name} {outcome(cell)}" for name, cell in cells.items())
-    row = f"{field.workload.entry.name}, batch {batch}, threads {threads}"
+    row = f"{field.entry.name}, batch {batch}, threads {threads}"
     print(f"{time.strftime('%X')} {row}: {outcomes}", flush=True)

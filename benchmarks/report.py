@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from benchmarks.results import Results, Row
-from benchmarks.targets import PEERS, TARGETS, relative_time
+from benchmarks.targets import PEERS, TARGETS, TRAINING_TARGET, Target, relative_time
 
-BEGIN, END = "<!-- results: begin -->", "<!-- results: end -->"
 TITLES = {
     "eager": "eager",
     "inductor": "Inductor, frozen",
@@ -21,9 +20,39 @@ TITLES = {
 ABSENT = "-"
 
 
-def render(results: Results) -> str:
+def sections(results: Results) -> dict[str, str]:
+    """The text of each part of the page that has measurements, by the name in its markers."""
+    texts = {}
+    if results.speed or results.cold:
+        texts["results"] = _inference(results)
+    if results.training:
+        texts["training"] = _training(results)
+    return texts
+
+
+def markers(name: str) -> tuple[str, str]:
+    return f"<!-- {name}: begin -->", f"<!-- {name}: end -->"
+
+
+def update_page(path: Path, results: Results) -> None:
+    page = path.read_text()
+    for name, text in sections(results).items():
+        begin, end = markers(name)
+        before, _, rest = page.partition(begin)
+        _, marker, after = rest.partition(end)
+        if not marker:
+            raise ValueError(f"{path} lacks the lines {begin} and {end}")
+        page = f"{before}{begin}\n{text}\n{end}{after}"
+    path.write_text(page)
+
+
+def _setting(results: Results) -> str:
     setting = ", ".join(f"{name} {value}" for name, value in results.setting.items())
-    parts = [f"Measured with: {setting}.", "### Targets", _targets(results)]
+    return f"Measured with: {setting}."
+
+
+def _inference(results: Results) -> str:
+    parts = [_setting(results), "### Targets", _targets(TARGETS.values(), results)]
     for threads, limit in sorted(results.fma_limits.items()):
         rows = [row for row in results.speed if row.threads == threads]
         parts += [
@@ -34,22 +63,33 @@ def render(results: Results) -> str:
         ]
     if results.cold:
         parts += ["### Cold compiles", "Seconds to the first result.", _cold(results.cold)]
-    if notes := _notes(results):
-        parts += ["### Notes", "\n".join(f"- {note}" for note in notes)]
+    if notes := _notes(results.speed, results.cold):
+        parts += ["### Notes", notes]
     return "\n\n".join(parts)
 
 
-def update_page(path: Path, results: Results) -> None:
-    before, _, rest = path.read_text().partition(BEGIN)
-    _, marker, after = rest.partition(END)
-    if not marker:
-        raise ValueError(f"{path} lacks the lines {BEGIN} and {END}")
-    path.write_text(f"{before}{BEGIN}\n{render(results)}\n{END}{after}")
+def _training(results: Results) -> str:
+    names = ("eager", "compile", "backend")
+    table = _table(
+        ["model", "threads", "GFLOP", *(TITLES[name] for name in names), "over `torch.compile()`"],
+        (
+            [
+                _label(row),
+                str(row.threads),
+                f"{row.flops / 1e9:.1f}",
+                *(_milliseconds(row, name) for name in names),
+                _speed_up(row, "backend", ("compile",)),
+            ]
+            for row in results.training
+        ),
+    )
+    parts = [_setting(results), _targets([TRAINING_TARGET], results), "Milliseconds per step."]
+    return "\n\n".join(filter(None, [*parts, table, _notes(results.training, [])]))
 
 
-def _targets(results: Results) -> str:
+def _targets(targets: Iterable[Target], results: Results) -> str:
     lines = []
-    for target in TARGETS.values():
+    for target in targets:
         outcome = [ABSENT, "0", "not measured"]
         if verdict := target.judge(results):
             value = _ratio(verdict.value)
@@ -114,16 +154,16 @@ def _cold(rows: list[Row]) -> str:
     )
 
 
-def _notes(results: Results) -> list[str]:
+def _notes(rows: list[Row], cold: list[Row]) -> str:
     notes = [
         f"{TITLES[name]} failed on {_label(row)}, threads {row.threads}: {cell.failure}"
-        for row in results.speed + results.cold
+        for row in rows + cold
         for name, cell in row.cells.items()
         if cell.failure
     ]
     worst: dict[str, float] = {}
     mixed = 0
-    for row in results.speed:
+    for row in rows:
         timed = {name: cell for name, cell in row.cells.items() if not cell.failure}
         mixed += len({cell.timed_at for cell in timed.values()}) > 1
         for name, cell in timed.items():
@@ -132,7 +172,7 @@ def _notes(results: Results) -> list[str]:
         notes.append(f"Largest difference from eager: {listed}.")
     if mixed:
         notes.append(f"Rows that join separate runs, and so were not all interleaved: {mixed}.")
-    return notes
+    return "\n".join(f"- {note}" for note in notes)
 
 
 def _label(row: Row) -> str:

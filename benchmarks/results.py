@@ -47,22 +47,23 @@ class Results:
     fma_limits: dict[int, float] = field(default_factory=dict)  # FLOP/s by thread count
     speed: list[Row] = field(default_factory=list)
     cold: list[Row] = field(default_factory=list)
+    training: list[Row] = field(default_factory=list)
 
     @staticmethod
     def load(path: Path) -> "Results":
         stored = json.loads(path.read_text())
-        speed, cold = (
+        tables = (
             [
                 Row(**row | {"cells": {name: Cell(**cell) for name, cell in row["cells"].items()}})
-                for row in stored[table]
+                for row in stored.get(table, [])
             ]
-            for table in ("speed", "cold")
+            for table in ("speed", "cold", "training")
         )
         limits = {int(threads): limit for threads, limit in stored["fma_limits"].items()}
-        return Results(path, stored["setting"], limits, speed, cold)
+        return Results(path, stored["setting"], limits, *tables)
 
     def record(self, table: list[Row], row: Row) -> None:
-        """Adds a row to `speed` or `cold`. Earlier cells of other runners stay."""
+        """Adds a row to one of the tables. Earlier cells of other runners stay."""
         for position, old in enumerate(table):
             if old.key == row.key:
                 row.cells = old.cells | row.cells if old.size == row.size else row.cells

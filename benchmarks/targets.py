@@ -112,3 +112,13 @@ TARGETS = {
         select=lambda results: results.cold,
     ),
 }
+
+TRAINING_TARGET = Target(
+    "Speed of a training step with the backend over default `torch.compile`'s, worst row",
+    ours="backend",
+    others=("compile",),
+    summarise=_lowest_speed,
+    relation="at least",
+    bound=1.0,
+    select=lambda results: results.training,
+)

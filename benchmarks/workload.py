@@ -40,12 +40,12 @@ class Workload:
     def reference(self, batch: int) -> tuple[tuple[torch.Tensor, ...], int]:
         """Eager's results, and the operations in its matmuls, convolutions and attention."""
         attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-        with FlopCounterMode(display=False, custom_mapping={attention: _attention_flops}) as count:
+        with FlopCounterMode(display=False, custom_mapping={attention: attention_flops}) as count:
             results = self.module(self.inputs(batch))
         return results, count.get_total_flops()
 
 
-def _attention_flops(query: torch.Size, key: torch.Size, value: torch.Size, *_: Any, **__: Any):
+def attention_flops(query: torch.Size, key: torch.Size, value: torch.Size, *_: Any, **__: Any):
     return 2 * math.prod(query[:-1]) * key[-2] * (query[-1] + value[-1])
 
 

@@ -75,13 +75,26 @@ def test_results_survive_the_file_and_join_later_runs(tmp_path):
 
 def test_the_page_is_rewritten_between_its_markers(tmp_path):
     page = tmp_path / "page.md"
-    page.write_text(f"before\n{report.BEGIN}\nstale\n{report.END}\nafter\n")
+    page.write_text("before\n{}\nstale\n{}\nafter\n".format(*report.markers("results")))
     rows = [row(eager=0.6, openvino=None, optimize=0.4)]
     report.update_page(page, Results(None, fma_limits={1: 100e9}, speed=rows))
     text = page.read_text()
     assert text.startswith("before\n") and text.endswith("\nafter\n") and "stale" not in text
     assert "| model 1x128 | 30.0 | 600 ±0% | - | - | failed | 400 ±0% | 1.50x | 75% |" in text
     assert "OpenVINO failed on model 1x128, threads 1: differs from eager" in text
+
+
+def test_training_rows_alone_leave_the_inference_tables(tmp_path):
+    page = tmp_path / "page.md"
+    inference = "{}\nkept\n{}\n".format(*report.markers("results"))
+    page.write_text(inference + "{}\nstale\n{}\n".format(*report.markers("training")))
+    results = Results(tmp_path / "results.json")
+    results.record(results.training, row(eager=0.9, compile=0.4, backend=0.5))
+    report.update_page(page, Results.load(results.path))
+    text = page.read_text()
+    assert text.startswith(inference) and "stale" not in text
+    assert "| model 1x128 | 1 | 30.0 | 900 ±0% | 400 ±0% | 500 ±0% | 0.80x |" in text
+    assert "| at least 1x | 0.80x | 1 | **missed** |" in text
 
 
 def test_difference_notices_values_shapes_and_missing_results():
