@@ -9,11 +9,10 @@ from typing import Any
 
 import torch
 
-from ferrule import _compat, _dynamic_shapes, _options
+from ferrule import _compat, _dynamic_shapes, _options, _training
 from ferrule._capture import Model
 from ferrule._contract import Contract
-from ferrule._errors import Error, UnsupportedError
-from ferrule._gradients import Gradients
+from ferrule._errors import Error
 from ferrule._specializer import Specializer
 from ferrule._variant import MISS
 from ferrule._weights import Weights, flaw
@@ -34,6 +33,8 @@ def backend(
         _options.check(**settings)
         if mode not in (None, "default"):
             raise Error(f"mode={mode!r} is not available; pass options instead")
+        if _training.is_needed(module):
+            return _training.compile_graph(module, example_inputs, settings["fallback"])
     except Error as error:
         return _raising(error)
     return _Graph(module, example_inputs, settings["fallback"], settings["freeze"]).call
@@ -60,7 +61,6 @@ class _Graph:
         self._names = [_compat.placeholder_name(node) for node in nodes]
         self._dims = _dynamic_shapes.of_graph(nodes, examples)
         self._grad_mode_after = next(reversed(_compat.grad_modes(module.graph)), None)
-        self._gradients = Gradients.if_needed(module)
         self._live: Specializer | None = None
         self._frozen: dict[tuple[int, ...], _Frozen] = {}
         self._freezable = [
@@ -72,10 +72,7 @@ class _Graph:
         ]
 
     def call(self, *args: Any) -> Any:
-        if self._gradients is None or not self._gradients.enabled():
-            result = self._run(args)
-        else:
-            result = self._run_with_gradients(self._gradients, args)
+        result = self._run(args)
         if result is MISS:
             return self._module(*args)
         if self._grad_mode_after is not None:
@@ -86,20 +83,6 @@ class _Graph:
         if self._freezable and (frozen := self._frozen_for(args)) is not None:
             return frozen.specializer([args[index] for index in frozen.live])
         return self._live_for(args)(args)
-
-    def _run_with_gradients(self, gradients: Gradients, args: Sequence[Any]) -> Any:
-        """Uses live weights even under `freeze`, so that results and gradients agree."""
-        specializer = self._live_for(args)
-        specializer.may_split = False  # an operator left to PyTorch may not be repeatable
-        if not specializer.ensure(args):
-            return MISS
-        try:
-            gradients.check(specializer.variants[0], self._names, args)
-        except UnsupportedError as error:
-            specializer.variants = ()
-            specializer.give_up(error)
-            return MISS
-        return gradients.run(specializer, args)
 
     def _live_for(self, args: Sequence[Any]) -> Specializer:
         if self._live is None:

@@ -1,0 +1,106 @@
+"""The private torch APIs behind training: AOTAutograd, its partitioner and its autograd node."""
+
+import contextlib
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.exc import TorchDynamoException
+
+from ferrule import _compat
+
+__all__ = ["TorchDynamoException"]
+
+Module = torch.fx.GraphModule
+Boxed = Callable[[list[Any]], Any]  # takes its arguments as one list
+
+
+def differentiate(
+    module: Module,
+    examples: Sequence[Any],
+    forward: Callable[[Module, int | None], Boxed],
+    backward: Callable[[Module], Boxed],
+    partitioned: Callable[[Module], object],
+) -> Callable[..., Any]:
+    """Traces Dynamo's graph and its gradients as two graphs of ATen operators.
+
+    `forward` also gets the position of its first result that only the backward reads, if any does.
+    `partitioned` sees the backward graph at once, and `backward` when it is first needed.
+    """
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._functorch import config
+    from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+    first_saved = None
+
+    def partition(joint: Module, inputs: Any, **settings: Any) -> tuple[Module, Module]:
+        nonlocal first_saved
+        first_saved = settings["num_fwd_outputs"]
+        for node in joint.graph.nodes:
+            # A checkpoint would draw these again from a restored generator. They are kept instead.
+            if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+                parts = [user for user in node.users if user.target is operator.getitem]
+                for kept in (node, *parts):
+                    kept.meta.pop("recompute", None)
+        graphs = min_cut_rematerialization_partition(joint, inputs, **settings)
+        partitioned(graphs[1])
+        return graphs
+
+    def compile_forward(graph: Module, _: Any) -> Boxed:
+        # No saved tensor is ever overwritten, and saying so allows `retain_graph`.
+        metadata: Any = getattr(torch._guards.TracingContext.try_get(), "fw_metadata", None)
+        if hasattr(metadata, "bw_donated_idxs"):
+            metadata.bw_donated_idxs = []
+        return _boxed(forward(graph, first_saved))
+
+    compiler = aot_autograd(
+        fw_compiler=compile_forward,
+        bw_compiler=lambda graph, _: _boxed(backward(graph)),
+        partition_fn=partition,
+        keep_inference_input_mutations=True,
+    )
+    # In eager, the forward's autocast does not reach the backward.
+    chooses = hasattr(config, "backward_pass_autocast")
+    with config.patch(backward_pass_autocast="off") if chooses else contextlib.nullcontext():
+        return compiler(module, examples)
+
+
+def _boxed(function: Boxed) -> Boxed:
+    def call(args: list[Any]) -> Any:
+        return function(args)
+
+    call._boxed_call = True  # type: ignore[attr-defined]
+    return call
+
+
+def is_gradient_of_result(node: torch.fx.Node) -> bool:
+    """Whether a placeholder of the backward graph is an incoming gradient."""
+    return "tangents" in str(node.target)
+
+
+def with_missing_gradients(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes the backward get None, not zeros, for a result that the loss does not depend on."""
+
+    def call(*args: Any) -> Any:
+        first = torch._C._autograd._get_sequence_nr()
+        results = function(*args)
+        if (node := _own_node(results, first)) is not None:
+            node.set_materialize_grads(False)
+        return results
+
+    return call
+
+
+def _own_node(results: Iterable[Any], first: int) -> Any:
+    for result in results:
+        if isinstance(result, torch.Tensor):
+            node: Any = (result._base if _compat.is_view(result) else result).grad_fn  # type: ignore[union-attr]
+            compiled = hasattr(getattr(node, "_forward_cls", None), "compiled_fw")
+            if compiled and node._sequence_nr() >= first:
+                return node
+    return None
+
+
+def without_autocast() -> contextlib.AbstractContextManager[Any]:
+    return torch._C._DisableAutocast()
