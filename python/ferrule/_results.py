@@ -107,7 +107,7 @@ def _view(
     base: torch.Tensor, dtype: torch.dtype, sizes: list[int], strides: list[int], start: int
 ) -> torch.Tensor:
     """`start` counts bytes from the first element of `base`."""
-    offset, rest = divmod(base.storage_offset() * base.itemsize + start, dtype.itemsize)
+    offset, rest = divmod(int(base.storage_offset()) * base.itemsize + start, dtype.itemsize)
     if rest:
         raise Error(f"an argument's storage offset does not allow a view of it as {dtype}")
     memory = base if base.dtype == dtype else base.as_strided([0], [1], 0).view(dtype)
