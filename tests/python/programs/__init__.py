@@ -1,0 +1,1 @@
+"""The generator of random programs. `random_programs.py` is its command."""
