@@ -19,7 +19,7 @@ from programs.generator import generate
 # A fresh process takes over after so many, since Dynamo and sympy keep what they have seen.
 SEEDS_PER_PROCESS = 300
 PATIENCE_SECONDS = 900
-MOST_REFUSED = 0.1
+MOST_REFUSED = 0.2  # for each call that matched
 
 
 def refuses_too_much(counts):

@@ -1,5 +1,6 @@
 """Draws a program and its calls from a seed."""
 
+import collections
 import random
 
 import torch
@@ -26,6 +27,7 @@ def generate(seed):
 class _Generator:
     def __init__(self, seed):
         self.random = random.Random(seed)
+        self.measured = collections.defaultdict(bool)  # by name: whether a size depends on data
         # By turns, so that a short run has each. Dynamo is slow.
         entry = {0: "compile", 4: "compile", 8: "gradients"}.get(seed % 12, "optimize")
         self.dtypes = self._dtypes() if entry != "gradients" else [torch.float32] * 4
@@ -110,14 +112,23 @@ class _Generator:
         return program, trials
 
     def _statement(self, family, template, names, trials):
-        # Recent tensors are likelier, so that chains form.
-        a, b, c = self.random.choices(names, range(3, len(names) + 3), k=3)
+        a, b, c = self._operands(family, names)
         i, j = self.random.choices([-2, -1, 0, 1], k=2)
         fields = {"a": a, "b": b, "c": c, "i": i, "j": j, "k": self.random.randint(1, 3)}
         fields["dtype"] = self.random.choice([*DTYPES, *self.dtypes])
         fields["clone"] = template.writes and any(trial.share_memory(a, b) for trial in trials)
         name = a if template.writes else f"v{len(names) - len(NAMES)}"
+        if not template.writes:
+            self.measured[name] = family == "sizes from data" or self.measured[a]
         return Statement(family, template, name, fields)
+
+    def _operands(self, family, names):
+        """A size that depends on data never broadcasts, and most of its views cannot be traced."""
+        if family not in ("elements", "reductions"):
+            names = [name for name in names if not self.measured[name]]
+        # Recent tensors are likelier, so that chains form.
+        operands = self.random.choices(names, range(3, len(names) + 3), k=3)
+        return next(([name] * 3 for name in operands if self.measured[name]), operands)
 
     def _with_fault(self, program):
         """Adds a call that must raise, and then one that must work again."""

@@ -279,8 +279,8 @@ FAMILIES = {
     "products": (PRODUCTS, 2),
     "windows": (WINDOWS, 3),
     "writes": (WRITES, 8),
-    "sizes from data": (SIZES_FROM_DATA, 0),
-    "control flow": (CONTROL_FLOW, 0),
+    "sizes from data": (SIZES_FROM_DATA, 2),
+    "control flow": (CONTROL_FLOW, 1),
     "random": (RANDOM, 0),
 }
 
