@@ -10,7 +10,7 @@ import torch
 from ferrule import _compat, _compile, _native, _overlap
 from ferrule._capture import Capture, Model, capture
 from ferrule._contract import Contract, sizes_of
-from ferrule._errors import Cause, Error, UnsupportedError, describe, refusal
+from ferrule._errors import Error, UnsupportedError, describe
 from ferrule._progress import Progress
 from ferrule._random import Seed
 from ferrule._split import SplitProgram
@@ -25,7 +25,6 @@ class Specializer:
         self.model = model
         self.contract = contract
         self.variants: tuple[Variant, ...] = ()  # the most recently used first
-        self.may_split = True  # whether fallback may run single operators, or only the whole
         self._fallback = fallback
         self._autocast = _compat.autocast_now()
         self._store = _compile.new_store()
@@ -88,8 +87,6 @@ class Specializer:
         attempts: list[tuple[Capture, UnsupportedError]] = []
         while True:
             captured = self._capture(leaves, native, progress)
-            if captured.streams and not self.may_split:
-                raise refusal([Cause(reason="the backward cannot repeat its random numbers")])
             try:
                 return Variant(
                     captured, self._load(captured, captured.text, progress), self.contract
@@ -119,7 +116,7 @@ class Specializer:
         return _compile.load(text, self._store, captured.code_at, progress)
 
     def _split(self, captured: Capture, error: UnsupportedError, progress: Progress) -> Variant:
-        if not (self._fallback and self.may_split):
+        if not self._fallback:
             raise error from None
         program = SplitProgram(captured, error, lambda text: self._load(captured, text, progress))
         self._warn(f"running part of the graph in PyTorch, because {describe(program.causes)}")

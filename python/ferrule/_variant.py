@@ -38,10 +38,6 @@ class Variant:
             self._integers or self._live or self.streams
         )
 
-    @property
-    def written_arguments(self) -> list[int]:
-        return [self._arguments[i] for i in self._written if i < len(self._arguments)]
-
     def inputs(self, leaves: Sequence[Any], seed: Seed | None = None) -> Sequence[Any] | None:
         """The program's inputs, or None if the call is already known not to fit."""
         if self._check is not None and not self._check(leaves):

@@ -264,10 +264,9 @@ def test_dropout_that_is_asked_for_is_compiled():
     assert via_backend(nn.Dropout())(x).unique().tolist() == [0, 2]
 
 
-@pytest.mark.filterwarnings("ignore:ferrule")
 def test_gradient_uses_the_mask_of_the_forward():
     x = torch.ones(100, requires_grad=True)
-    y = via_backend(nn.Dropout(), fallback=True)(x)
+    y = via_backend(nn.Dropout())(x)
     y.sum().backward()
     assert_matches(x.grad, y.detach())
 
