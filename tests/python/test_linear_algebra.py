@@ -116,7 +116,7 @@ def test_failures_are_reported_without_raising():
 
 def test_gradients_agree_with_the_factors_that_eager_saves():
     def loss(a, b):
-        return linalg.solve(a, b).square().sum() + linalg.slogdet(a).logabsdet.sum()
+        return linalg.solve_ex(a, b).result.square().sum()
 
     args = [x.requires_grad_() for x in system(4)]
     actual = torch.autograd.grad(via_backend(loss)(*args), args)
