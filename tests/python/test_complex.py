@@ -128,6 +128,14 @@ def test_refusals(function, message):
         ferrule.optimize(function, (noise(3),))
 
 
+def test_branches_carry_complex_tensors():
+    def function(z):
+        return torch.cond(z.real.sum() > 0, lambda z: z * 2j, lambda z: z + 1, (z,))
+
+    z = noise(5)
+    assert_matches(check(function, z)(-z), function(-z))
+
+
 def test_fallback_passes_complex_tensors_between_pieces():
     with pytest.warns(UserWarning, match="acos"):
         check(lambda z: (z * 2).conj().acos() + z, noise(5), fallback=True)

@@ -81,6 +81,7 @@ def test_zeta(dtype):
     exponents = [0.5, 1, 1.001, 1.5, 2, 3, 4.25, 8, 15, 40, 300, math.nan]
     shifts = [-7.3, -2, -0.25, 0, 1e-3, 0.5, 1, 2.5, 9, 20, 77, 1e4, math.nan]
     assert_each_close({"zeta": special.zeta}, grid(exponents, shifts, dtype))
+    assert_identical(special.zeta, *grid([math.inf], [0.5, 1, 2, math.inf], dtype))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -152,3 +153,10 @@ def test_common_divisors_and_multiples(dtype):
         fibonacci.append(sum(fibonacci[-2:]))
     values = [0, 6, 12, 100, limits.max, limits.min // 2, *fibonacci[-2:]]
     assert_identical(lambda a, b: (a.gcd(b), a.lcm(b)), *grid(values, values, dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, *FLOATS])
+def test_ldexp_where_the_power_alone_is_out_of_range(dtype):
+    exponents = torch.tensor([0, -1, 128, 200, -149, -200, 1030, -1074, 2090, 2**31 - 1])
+    x = torch.tensor([*EXTREMES, 1e-40, 5e-324, 1e308], dtype=dtype)[:, None].repeat(1, 10)
+    assert_identical(lambda x, n: (x.ldexp(n), x.ldexp(n.float())), x, exponents)

@@ -143,7 +143,7 @@ class ComplexTable {
     addLinearOperators();
     addArithmetic();
     add("view_as_real view_as_real_copy view_as_complex view_as_complex_copy complex polar "
-        "_fft_r2c _fft_c2r _fft_c2c",
+        "_fft_r2c _fft_c2r _fft_c2c ferrule.assign ferrule.read",
         [](const ComplexCall& call) { return call.realRow()(call.onPairs()); });
     add("ones ones_like new_ones eye eye.m", realValued);
     add("eq.Tensor eq.Scalar prims.eq", areEqual);

@@ -64,8 +64,8 @@ Tensor zetaOfPositive(const Tensor& s, const Tensor& q, const InversePower& inve
   }
   const Tensor first = inversePower(far);
   const Tensor tail = first * (far / (s - 1) + 0.5 + series * s / far);
-  // Large exponents overflow the series. An infinite `q` gives NaN, as in eager.
-  return head + select(equal(first, 0) & ~isInfinite(q), 0, tail);
+  // Large exponents overflow the series. Where every term is 0, that gives NaN in eager too.
+  return head + select(equal(first, 0) & notEqual(head, 0), 0, tail);
 }
 
 Tensor zeta(const Tensor& s, const Tensor& q, const InversePower& inversePower) {

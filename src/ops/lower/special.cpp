@@ -44,6 +44,27 @@ Results splitExponent(Call& call) {
   return {(scaled / (1 + carry)).cast(call.dtype()), (guess + carry).cast(DType::I32)};
 }
 
+Tensor scaleByPowerOfTwo(Call& call) {
+  const Tensor x = call.tensor("self");
+  const Tensor exponent = call.tensor("other");
+  if (isFloat(exponent.dtype()) || !isFloat(x.dtype())) {
+    // Eager rounds the power to the exponent's dtype, unless that is only of rank 0.
+    const bool promotes = exponent.rank() == 0 && isFloat(x.dtype()) && x.dtype() != DType::F32;
+    const DType own = isFloat(exponent.dtype()) ? exponent.dtype() : call.dtype();
+    const DType dtype = promotes ? call.dtype() : own;
+    const Tensor power = map(ScalarOp::Pow, {2, exponent.cast(dtype).widen()}).cast(dtype);
+    return call.operand("self") * power.cast(call.dtype()).widen();
+  }
+  // The power alone may overflow. The largest step comes last, so that only it rounds.
+  const Tensor total = exponent.cast(DType::I32).cast(DType::F64);
+  const auto upTo = [&](int limit) { return minimum(maximum(total, -limit), limit); };
+  Tensor result = x.widen().cast(DType::F64);
+  for (const int limit : {3000, 2000, 1000}) {
+    result = result * map(ScalarOp::Pow, {2, upTo(limit) - upTo(limit - 1000)});
+  }
+  return result.cast(call.dtype());
+}
+
 /// Euclid's algorithm, unrolled for its worst case: neighbouring Fibonacci numbers.
 Tensor greatestDivisor(const Tensor& a, const Tensor& b) {
   const auto steps = static_cast<int>(8 * byteSize(a.dtype()) / std::log2(std::numbers::phi)) + 2;
@@ -78,6 +99,7 @@ Lowering commonFactors(bool multiple) {
 void addSpecialFunctions(OperatorTable& table) {
   table.add("nextafter prims.nextafter", nextAfter);
   table.add("frexp.Tensor prims.frexp", splitExponent);
+  table.add("ldexp.Tensor", scaleByPowerOfTwo);
   table.add("gcd prims.gcd", commonFactors(/*multiple=*/false));
   table.add("lcm", commonFactors(/*multiple=*/true));
   addBesselFunctions(table);
