@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 import ferrule
+from ferrule import _compat
 from ferrule._errors import summary
 from ferrule._tolerance import Reference
 from tests.conformance import randomness
@@ -23,7 +24,11 @@ class Outcome(NamedTuple):
 
 def judge(name, dtype, sample):
     """Any exception but a refusal, where eager succeeds, is wrong."""
-    eager = functools.cache(lambda wide: _Run(name, sample, sample.function(wide), wide))
+
+    @functools.cache
+    def eager(wide):
+        return _Run(name, sample, sample.function(wide), sample.tensors(wide))
+
     try:
         eager(False)
     except Exception as error:
@@ -52,14 +57,15 @@ def is_capturable(sample):
 
 
 class _Run:
-    """One call on fresh copies of the sample's tensors."""
+    """One call, which may write to its arguments."""
 
-    def __init__(self, name, sample, function, wide=False, seed=0):
-        self._name, self._sample = name, sample
-        self.arguments = sample.tensors(wide)
+    def __init__(self, name, sample, function, arguments, seed=0):
+        self._name, self._sample, self.arguments = name, sample, arguments
+        versions = list(map(_compat.version, arguments))
         before = torch.default_generator.manual_seed(seed).get_state()
         self.result = function(*self.arguments)
         self.is_random = not torch.equal(before, torch.default_generator.get_state())
+        self.writes = versions != list(map(_compat.version, arguments))
 
     @functools.cached_property
     def observations(self):
@@ -90,13 +96,12 @@ class _Run:
 
 
 def _compare(name, dtype, sample, eager):
-    examples = sample.tensors()
-    compiled = ferrule.optimize(sample.function(), examples)
-    actual, expected = _Run(name, sample, compiled), eager(False)
+    compiled = ferrule.optimize(sample.function(), sample.tensors())
+    actual, expected = _Run(name, sample, compiled, sample.tensors()), eager(False)
     if actual.observations.keys() != expected.observations.keys():
         return Outcome(WRONG, "the results are nested differently")
     if expected.is_random:
-        problem = _random_difference(name, sample, compiled)
+        problem = _random_difference(name, sample, compiled, actual, expected.writes)
     else:
         problem = _difference(dtype, actual, eager)
     if problem is None and actual.aliases() != expected.aliases():
@@ -115,24 +120,31 @@ def _difference(dtype, actual, eager):
     return None
 
 
-def _random_difference(name, sample, compiled):
-    eager = sample.function()
-    seeds = range(randomness.DRAWS)
-    ours = [_Run(name, sample, compiled, seed=seed) for seed in seeds]
-    theirs = [_Run(name, sample, eager, seed=seed) for seed in seeds]
+def _random_difference(name, sample, compiled, first, writes):
+    def draws(function):
+        shared = sample.tensors()
+        return [
+            _Run(name, sample, function, sample.tensors() if writes else shared, seed)
+            for seed in range(randomness.DRAWS)
+        ]
+
+    ours, theirs = draws(compiled), draws(sample.function())
     if not all(randomness.is_supported(name, sample, run.result) for run in ours):
         return "a result lies outside the distribution's support"
-    repeated = Reference(lambda _: _Run(name, sample, compiled).observations)
-    for key, expected in theirs[0].observations.items():
-        actual = ours[0].observations[key]
+    repeated = Reference(lambda _: first.observations)
+    eager = Reference(lambda _: theirs[0].observations)
+    for key, actual in ours[0].observations.items():
+        expected = eager.results[key]
+        is_drawn = expected is not theirs[1].observations[key] and torch.is_tensor(expected)
         if repeated.difference(key, actual) is not None:
-            return f"{key}: the same seed gives another result"
-        if _kind(actual) != _kind(expected):
-            return f"{key}: it is {_kind(actual)} where eager has {_kind(expected)}"
-        if isinstance(expected, torch.Tensor):
-            draws = ([run.observations[key] for run in runs] for runs in (ours, theirs))
-            if (problem := randomness.difference(*draws)) is not None:
-                return f"{key}: {problem}"
+            problem = "the same seed gives another result"
+        elif is_drawn and _kind(actual) == _kind(expected):
+            sides = ([run.observations[key] for run in runs] for runs in (ours, theirs))
+            problem = randomness.difference(*sides)
+        else:
+            problem = eager.difference(key, actual)
+        if problem is not None:
+            return f"{key}: {problem}"
     return None
 
 
