@@ -50,7 +50,8 @@ def rebuild(
 def istft(*args: Any) -> Any:
     """Eager's definition reads a value in Python, and its twin omits that check."""
     result = _compat.run_composite(aten.istft.default, True, *args)
-    spectrum, size, hop, width, window, center = (*args, None, None, None, None)[:6]
+    padded: list[Any] = [*args, None, None, None, None]
+    spectrum, size, hop, width, window, center = padded[:6]
     hop = size // 4 if hop is None else hop
     if window is None:
         window = torch.ones(size if width is None else width)
