@@ -1,0 +1,36 @@
+"""The models of `task_models.py` against eager, through both entry points with fallback off.
+
+The suite runs tiny ones with random weights. FERRULE_TEST_CHECKPOINTS=1 adds the pretrained ones,
+which are 2.4 GB to download.
+"""
+
+import os
+
+import pytest
+import torch
+from support import ENTRY_POINTS, assert_matches, in_float64
+from task_models import TASKS
+
+pretrained = pytest.mark.skipif(
+    not os.environ.get("FERRULE_TEST_CHECKPOINTS"), reason="set FERRULE_TEST_CHECKPOINTS=1"
+)
+
+
+def check(subject, size, entry_point):
+    arguments = subject.tensors(2, size) | subject.options
+    with torch.no_grad():
+        actual = entry_point(subject.model, (), arguments)(**arguments)
+        assert_matches(actual, subject.model(**arguments), in_float64(subject.model, **arguments))
+
+
+@pytest.mark.parametrize("entry_point", ENTRY_POINTS)
+@pytest.mark.parametrize("name", TASKS)
+def test_tiny_model(name, entry_point):
+    check(TASKS[name].load(tiny=True), TASKS[name].tiny_size, entry_point)
+
+
+@pretrained
+@pytest.mark.parametrize("entry_point", ENTRY_POINTS)
+@pytest.mark.parametrize("name", TASKS)
+def test_pretrained_model(name, entry_point):
+    check(TASKS[name].load(), TASKS[name].size, entry_point)
