@@ -281,7 +281,7 @@ FAMILIES = {
     "writes": (WRITES, 8),
     "sizes from data": (SIZES_FROM_DATA, 2),
     "control flow": (CONTROL_FLOW, 1),
-    "random": (RANDOM, 0),
+    "random": (RANDOM, 1),
 }
 
 
