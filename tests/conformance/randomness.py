@@ -47,20 +47,33 @@ def is_supported(name, sample, result):
     return name not in _SUPPORTS or bool(_SUPPORTS[name](sample, result).all())
 
 
-def difference(actual, expected):
-    """A Kolmogorov-Smirnov test of each element, given `DRAWS` tensors from each side."""
+def difference(actual, expected, exact):
+    """A Kolmogorov-Smirnov test of each element, given `DRAWS` tensors from each side.
+
+    `exact()` draws in float64. Where eager itself fails against that, a result may be as far.
+    """
     if expected[0].numel() == 0:
         return None
     slack = max(1e-4, torch.finfo(expected[0].dtype).eps) if expected[0].is_floating_point() else 0
     ours, eager = _by_element(actual), _by_element(expected)
     if ours.isnan().any() and not eager.isnan().any():
         return "it has NaN where eager never does"
-    ours, eager = (draws.nan_to_num().sort().values for draws in (ours, eager))
-    # Without the margin, rounding would move a value that is drawn often past its twin.
-    margin = slack * eager.abs().median(-1, keepdim=True).values + slack * eager.abs().median()
-    distance = max(_lead(ours, eager, margin, slack), _lead(eager, ours, margin, slack))
     limit = math.sqrt(math.log(2 * len(eager) / _FALSE_ALARM) / DRAWS)
-    return None if distance <= limit else f"its distribution is {distance:.2f} from eager's"
+    distance = _distance(ours, eager, slack)
+    if distance <= limit:
+        return None
+    wide = _by_element(exact())
+    eager_distance = _distance(eager, wide, slack)
+    if eager_distance > limit and _distance(ours, wide, slack) <= eager_distance + limit:
+        return None
+    return f"its distribution is {distance:.2f} from eager's"
+
+
+def _distance(draws, reference, slack):
+    """Without the usual tolerance, rounding would move a value that is drawn often off its twin."""
+    margin = slack * reference.nan_to_num(0, 0, 0).square().mean(0).sqrt().median()
+    first, second = (side.nan_to_num().sort().values for side in (draws, reference))
+    return max(_lead(first, second, margin, slack), _lead(second, first, margin, slack))
 
 
 def _by_element(draws):

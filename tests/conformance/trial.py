@@ -121,14 +121,19 @@ def _difference(dtype, actual, eager):
 
 
 def _random_difference(name, sample, compiled, first, writes):
-    def draws(function):
-        shared = sample.tensors()
+    def draws(function, wide=False):
+        shared = sample.tensors(wide)
         return [
-            _Run(name, sample, function, sample.tensors() if writes else shared, seed)
+            _Run(name, sample, function, sample.tensors(wide) if writes else shared, seed)
             for seed in range(randomness.DRAWS)
         ]
 
     ours, theirs = draws(compiled), draws(sample.function())
+    exact = functools.cache(lambda: draws(sample.function(wide=True), wide=True))
+
+    def drawn(runs, key):
+        return [run.observations[key] for run in runs]
+
     if not all(randomness.is_supported(name, sample, run.result) for run in ours):
         return "a result lies outside the distribution's support"
     repeated = Reference(lambda _: first.observations)
@@ -139,8 +144,8 @@ def _random_difference(name, sample, compiled, first, writes):
         if repeated.difference(key, actual) is not None:
             problem = "the same seed gives another result"
         elif is_drawn and _kind(actual) == _kind(expected):
-            sides = ([run.observations[key] for run in runs] for runs in (ours, theirs))
-            problem = randomness.difference(*sides)
+            sides = drawn(ours, key), drawn(theirs, key)
+            problem = randomness.difference(*sides, lambda key=key: drawn(exact(), key))
         else:
             problem = eager.difference(key, actual)
         if problem is not None:
