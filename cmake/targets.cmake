@@ -10,10 +10,17 @@ function(ferrule_component folder)
   if(NOT sources)
     set(sources ${FERRULE_EMPTY_SOURCE})
   endif()
+  ferrule_separate_uninstrumented(sources plain)
   add_library(ferrule_${folder} STATIC ${sources})
+  ferrule_sanitize(ferrule_${folder} components ${ferrule_standard_headers})
   target_include_directories(ferrule_${folder}
                              PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(ferrule_${folder} PUBLIC ${ARGN})
+  if(plain)
+    add_library(ferrule_${folder}_plain OBJECT ${plain})
+    target_link_libraries(ferrule_${folder}_plain PUBLIC ${ARGN})
+    target_sources(ferrule_${folder} PRIVATE $<TARGET_OBJECTS:ferrule_${folder}_plain>)
+  endif()
 endfunction()
 
 # Links a component into a library that exports only `exports` and carries its own libstdc++.

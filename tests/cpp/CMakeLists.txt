@@ -22,5 +22,9 @@ foreach(folder IN LISTS folders)
   target_compile_options(${folder}_tests PRIVATE -O0)
   target_link_libraries(${folder}_tests
                         PRIVATE ${component} ${${folder}_needs} GTest::gmock GTest::gtest_main)
+  # A precompiled header is for one language.
+  list(FILTER sources INCLUDE REGEX "\\.c$")
+  set_source_files_properties(${sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+  ferrule_sanitize(${folder}_tests tests ${ferrule_standard_headers} <gmock/gmock.h>)
   add_test(NAME ${folder} COMMAND ${folder}_tests)
 endforeach()

@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# Builds the C++ tests with ASan and UBSan in build-sanitize/, and runs them. Any report fails.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+jobs=${JOBS:-$(nproc)}
+
+cmake -S . -B build-sanitize -G Ninja -DFERRULE_SANITIZE=ON
+cmake --build build-sanitize --parallel "$jobs"
+ASAN_OPTIONS=detect_stack_use_after_return=1:check_initialization_order=1 \
+  UBSAN_OPTIONS=print_stacktrace=1 \
+  ctest --test-dir build-sanitize --parallel "$jobs" --no-tests=error --output-on-failure
