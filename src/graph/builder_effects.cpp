@@ -37,11 +37,11 @@ void GraphBuilder::assume(const Expr& margin, const std::string& problem) {
 }
 
 void GraphBuilder::assumeEqual(const Expr& a, const Expr& b, std::optional<int64_t> exception) {
-  if (measured_.empty() || measuredSymbols(graph_, a - b).empty()) return;
+  // Some of torch's shape functions leave such checks to the kernel, and a read could overrun.
+  if ((a - b).constant() || (exception && a == *exception)) return;
   const auto closeness = [&](const Expr& other) { return min(a - other, other - a); };
-  assume(
-      exception ? max(closeness(b), closeness(*exception)) : closeness(b),
-      "sizes that depend on data do not fit together" + (source_.empty() ? "" : " at " + source_));
+  assume(exception ? max(closeness(b), closeness(*exception)) : closeness(b),
+         "mismatch of sizes" + (source_.empty() ? "" : " at " + source_));
 }
 
 bool GraphBuilder::isUnmeasured(const Expr& size) const {
