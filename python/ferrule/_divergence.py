@@ -22,6 +22,7 @@ from ferrule._specializer import QuietSpecializer
 from ferrule._split import run_in_torch
 from ferrule._tolerance import Reference, widen
 from ferrule._trace import Call, Value, substitute
+from ferrule._unroll import unroll
 from ferrule._weights import Weights
 
 
@@ -72,6 +73,10 @@ class _Replay:
         plain = dataclasses.replace(example.model, lowerings={})
         self._captured = capture(plain, self._contract, self._leaves, whole, lambda: None)
         self.graph = self._captured.graph
+        if self.graph.depends_on_data():
+            tensors = self._run(self._leaves, [], wide=False)
+            with torch.random.fork_rng(devices=[]):
+                self.graph = unroll(self.graph, tensors, lambda call: _run_call(call, tensors))
         self._seed = Seed()
         run = functools.partial(self._run, self._leaves, self.graph.calls)
         self._reference = Reference(

@@ -39,6 +39,10 @@ class Graph:
     outputs: list[tuple[Value, list[_compat.Size]]]  # with their strides
     strides: dict[Value, list[_compat.Size]] = field(default_factory=dict)  # unlike an input's own
 
+    def depends_on_data(self) -> bool:
+        """Whether it measures sizes or has regions."""
+        return any(call.measures or call.operator.namespace == "ferrule" for call in self.calls)
+
     def used(self) -> set[Value]:
         operands = (value for call in self.calls for value in call.operands())
         return {*operands, *self.updates.values(), *(value for value, _ in self.outputs)}

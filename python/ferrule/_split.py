@@ -135,7 +135,7 @@ def _can_split(graph: Graph, causes: Collection[Cause]) -> bool:
     strided = (call for call in graph.calls if "as_strided" in str(call.operator))
     return (
         all(cause.operator for cause in causes)
-        and not any(call.measures or call.operator.namespace == "ferrule" for call in graph.calls)
+        and not graph.depends_on_data()
         and all(map(_is_storable, edges))
         and not any(_is_refused(call, causes) for call in strided)
     )

@@ -172,3 +172,20 @@ def test_a_signal_ends_an_endless_loop():
     finally:
         signal.signal(signal.SIGALRM, previous)
     assert fast(torch.tensor(-1.0)) == (-1,)
+
+
+def test_verify_and_explain_follow_the_path_that_is_taken(capsys):
+    def function(x):
+        def body(i, y):
+            return i + 1, torch.cond(i == 2, torch.atan, torch.neg, (y,))
+
+        chosen = x[x > 0][1:].reshape(-1, 1)
+        return while_loop(lambda i, y: i < 4, body, (torch.tensor(0), chosen))
+
+    x = torch.arange(-2.0, 5)
+    ferrule.verify(function, (x,))
+    ferrule.explain(function, (x,))
+    assert "atan" in capsys.readouterr().out
+    ferrule.register_lowering(torch.ops.aten.atan)(lambda x: x * 1)
+    with pytest.raises(ferrule.Error, match=r"diverges is\n  aten.atan"):
+        ferrule.verify(function, (x,))
