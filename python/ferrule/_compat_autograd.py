@@ -104,3 +104,21 @@ def _own_node(results: Iterable[Any], first: int) -> Any:
 
 def without_autocast() -> contextlib.AbstractContextManager[Any]:
     return torch._C._DisableAutocast()
+
+
+def _call_beside_token(token: Any, function: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    result = function(*args, **kwargs)
+    return token, *(result if isinstance(result, tuple) else [result])
+
+
+def unwrap_effects(module: torch.fx.GraphModule) -> None:
+    """AOTAutograd orders checks such as `linalg.inv`'s by a token. A trace keeps their order."""
+    target = torch.ops.higher_order.with_effects
+    nodes = module.graph.find_nodes(op="call_function", target=target)
+    for node in nodes:
+        with module.graph.inserting_before(node):
+            plain = module.graph.call_function(_call_beside_token, node.args, node.kwargs)
+        node.replace_all_uses_with(plain, propagate_meta=True)
+        module.graph.erase_node(node)
+    if nodes:
+        module.recompile()

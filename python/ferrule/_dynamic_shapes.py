@@ -39,7 +39,9 @@ def of_graph(nodes: Sequence[torch.fx.Node], leaves: Sequence[Any]) -> list[Dims
 
     examples = [_compat.example_value(node) for node in nodes]
     return [
-        (None,) * len(sizes_of(leaf)) if example is None else tuple(map(dim, sizes_of(example)))
+        (None,) * len(sizes_of(leaf))
+        if example is None or leaf is None
+        else tuple(map(dim, sizes_of(example)))
         for example, leaf in zip(examples, leaves, strict=True)
     ]
 

@@ -305,6 +305,15 @@ def _item(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any
     return number
 
 
+def _determinant(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    """Of a real, contiguous matrix, eager returns the factors of the transpose."""
+    matrix = args[0]
+    if matrix.dim() < 2 or matrix.is_complex() or not matrix.is_contiguous():
+        return NotImplemented
+    transposed = recorder.expand(None, aten.transpose.int, [matrix, -2, -1], {})
+    return recorder.record(operator, [transposed], kwargs)
+
+
 def _check_now(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
     """torch.export's assertions about sizes become guards."""
     if operator is aten._assert_tensor_metadata.default:
@@ -325,6 +334,8 @@ _RULES: dict[Operator, Rewrite] = {
     aten.as_strided_scatter.default: _as_strided_scatter,
     aten.empty_strided.default: _empty_strided,
     aten.new_empty_strided.default: _empty_strided,
+    aten._linalg_det.default: _determinant,
+    aten._linalg_slogdet.default: _determinant,
     aten.expand.default: _expand,
     aten.view.dtype: _view_dtype,
     **dict.fromkeys(_CONVOLUTIONS, _convolution),

@@ -66,6 +66,7 @@ class _Training:
         self.gradient_count = sum(map(_compat_autograd.is_gradient_of_result, nodes))
 
     def forward(self, module: Module, first_saved: int | None) -> _compat_autograd.Boxed:
+        _compat_autograd.unwrap_effects(module)
         results = list(module.graph.nodes)[-1].args[0]
         saved = list(enumerate(results))[len(results) if first_saved is None else first_saved :]
         axes = _saved_layouts.channel_axes(module.graph)
@@ -82,6 +83,7 @@ class _Training:
         return _Stage(function, _placeholders(module), self._fallback)
 
     def backward(self, module: Module) -> _compat_autograd.Boxed:
+        _compat_autograd.unwrap_effects(module)
         nodes = _placeholders(module)
         incoming = [i for i, x in enumerate(nodes) if _compat_autograd.is_gradient_of_result(x)]
         stages: dict[tuple[int, ...], _Stage] = {}

@@ -116,11 +116,14 @@ def test_failures_are_reported_without_raising():
 
 def test_gradients_agree_with_the_factors_that_eager_saves():
     def loss(a, b):
-        return linalg.solve_ex(a, b).result.square().sum()
+        determinants = linalg.slogdet(a).logabsdet + linalg.det(a.mT / 8)
+        return linalg.solve(a, b).square().sum() + determinants.sum()
 
     args = [x.requires_grad_() for x in system(4)]
-    actual = torch.autograd.grad(via_backend(loss)(*args), args)
-    assert_matches(actual, torch.autograd.grad(loss(*args), args))
+    fast = via_backend(loss)
+    assert_matches(torch.autograd.grad(fast(*args), args), torch.autograd.grad(loss(*args), args))
+    with pytest.raises(ferrule.Error, match="singular"):
+        fast(torch.zeros_like(args[0], requires_grad=True), args[1])
 
 
 def test_refuses_half_precision():
@@ -128,6 +131,10 @@ def test_refuses_half_precision():
         ferrule.optimize(lambda a: linalg.matrix_exp(a), (SINGULAR.bfloat16(),))
 
 
-def test_refuses_factors_that_depend_on_strides():
-    with pytest.raises(ferrule.UnsupportedError, match="result 1 is not supported"):
-        ferrule.optimize(lambda a: torch.ops.aten._linalg_det(a)[1], (SINGULAR,))
+def test_determinants_return_the_factors_that_eager_does():
+    def compute(a):
+        operators = torch.ops.aten._linalg_det, torch.ops.aten._linalg_slogdet
+        return [operator(x) for operator in operators for x in (a, a.mT, a[:, 1:, 1:])]
+
+    a, _ = system(4)
+    assert_matches(ferrule.optimize(compute, (a,))(a), compute(a))

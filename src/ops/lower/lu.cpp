@@ -93,18 +93,21 @@ Tensor signedPivots(const Factors& lu) {
   return select(stays, pivots, -pivots);
 }
 
-// Eager's determinants also return factors: of the matrix or of its transpose, depending on strides
-// that a graph does not have. Those results are left out, so a call that uses them is refused.
+// Eager's determinants factor the transpose of a contiguous matrix. Capture has seen to that.
 
-Tensor determinant(Call& call) {
-  return signedPivots(factorArgument(call)).reduce(ScalarOp::Mul, {call.rank()}).cast(call.dtype());
+Results determinant(Call& call) {
+  const Factors lu = factorArgument(call);
+  return {signedPivots(lu).reduce(ScalarOp::Mul, {call.rank()}).cast(call.dtype()),
+          lu.packed.cast(call.dtype()), pivotResult(lu)};
 }
 
 Results logDeterminant(Call& call) {
-  const Tensor pivots = signedPivots(factorArgument(call));
+  const Factors lu = factorArgument(call);
+  const Tensor pivots = signedPivots(lu);
   const Tensor signs = less(0, pivots).cast(DType::F64) - less(pivots, 0).cast(DType::F64);
   return {signs.reduce(ScalarOp::Mul, {call.rank()}).cast(call.dtype()),
-          log(abs(pivots)).reduce(ScalarOp::Add, {call.rank()}).cast(call.dtype())};
+          log(abs(pivots)).reduce(ScalarOp::Add, {call.rank()}).cast(call.dtype()),
+          lu.packed.cast(call.dtype()), pivotResult(lu)};
 }
 
 }  // namespace
