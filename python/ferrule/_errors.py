@@ -34,8 +34,6 @@ class UnsupportedError(Error):
 
 def refusal(causes: Iterable[Cause], remedy: str = FALLBACK_REMEDY) -> UnsupportedError:
     distinct = tuple(dict.fromkeys(causes))
-    if any(name in cause.operator for cause in distinct for name in ("dropout", "bernoulli")):
-        remedy = f"If the model is in training mode, call its eval() first.\n{remedy}"
     error = UnsupportedError(f"{describe(distinct)}\n{remedy}".rstrip())
     error._causes = distinct
     return error
