@@ -1,7 +1,6 @@
 // Reads at positions that tensors hold.
-#include <bit>
-
 #include "ops/lower/positions.h"
+#include "ops/lower/sorting.h"
 #include "ops/table.h"
 
 namespace ferrule::ops {
@@ -70,7 +69,6 @@ Tensor takeFlat(Call& call) {
   return read(x, locateSlices(x, 0, wrappedIndex(call, call.tensor("index"), x.size(0))));
 }
 
-/// Eager's binary search, unrolled, so that the two agree on NaN and on unsorted input as well.
 Tensor search(Call& call, Call::Name sequenceName) {
   call.ignore({"out_int32"});
   const DType common = call.promotedType(sequenceName, "self");
@@ -82,19 +80,7 @@ Tensor search(Call& call, Call::Name sequenceName) {
   const Tensor value = call.operand("self", common);
   const std::string side = call.has("side") ? call.text("side") : "";
   const bool right = call.flag("right") || side == "right";
-  const int64_t length = fixed(sequence.size(-1), "the length of the sorted sequence");
-  Tensor low = value.index(0, value.sizes());
-  Tensor high = value.index(length, value.sizes());
-  for (auto steps = std::bit_width(static_cast<uint64_t>(length)); steps > 0; --steps) {
-    const Tensor middle = map(ScalarOp::ShiftRight, {low + high, 1});
-    const Tensor pivot = read(
-        sequence, sequence.rank() == 1 ? locateSlices(sequence, 0, middle)
-                                       : locateElements(sequence, sequence.rank() - 1, middle));
-    const Tensor before = (right ? less(value, pivot) : lessEqual(value, pivot)) | equal(low, high);
-    low = select(before, low, middle + 1);
-    high = select(before, middle, high);
-  }
-  return low.cast(call.dtype());
+  return searchSorted(call, sequence, value, right).cast(call.dtype());
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/lower/cubic.h"
 #include "ops/lower/positions.h"
 #include "ops/table.h"
 
@@ -94,23 +95,18 @@ Tensor linear(const Tensor& x, const Resize& resize) {
 }
 
 Tensor cubic(const Tensor& x, const Resize& resize) {
-  constexpr double kA = -0.75;
-  const auto near = [](const Tensor& t) { return ((kA + 2) * t - (kA + 3)) * t * t + 1; };
-  const auto far = [](const Tensor& t) { return ((kA * t - 5 * kA) * t + 8 * kA) * t - 4 * kA; };
   const auto [index, fraction] = splitPosition(sourcePosition(x, resize), resize);
   const Tensor t = fraction.along(resize.axis, x.rank());
-  Tensor total = take(x, resize, index - 1) * far(t + 1);
-  total = multiplyAdd(take(x, resize, index), near(t), total);
-  total = multiplyAdd(take(x, resize, index + 1), near(1 - t), total);
-  return multiplyAdd(take(x, resize, index + 2), far(2 - t), total);
+  Tensor total = take(x, resize, index - 1) * cubicWeight(t + 1, kSharpCubic);
+  total = multiplyAdd(take(x, resize, index), cubicWeight(t, kSharpCubic), total);
+  total = multiplyAdd(take(x, resize, index + 1), cubicWeight(1 - t, kSharpCubic), total);
+  return multiplyAdd(take(x, resize, index + 2), cubicWeight(2 - t, kSharpCubic), total);
 }
 
 Tensor triangleWeight(const Tensor& distance) { return maximum(1 - distance, 0); }
 
-/// Keys' cubic with a = -0.5, where plain bicubic interpolation has -0.75.
-Tensor cubicWeight(const Tensor& t) {
-  const Tensor outer = select(less(t, 2), (((t - 5) * t + 8) * t - 4) * -0.5, 0);
-  return select(less(t, 1), (1.5 * t - 2.5) * t * t + 1, outer);
+Tensor softCubicWeight(const Tensor& distance) {
+  return select(less(distance, 2), cubicWeight(distance, -0.5), 0);
 }
 
 Tensor lanczosWeight(const Tensor& distance) {
@@ -194,7 +190,7 @@ void addResampling(OperatorTable& table) {
   }
   addFilter(table, "upsample_bicubic2d", cubic);
   addFilter(table, "_upsample_bilinear2d_aa", antialiased<1, triangleWeight>);
-  addFilter(table, "_upsample_bicubic2d_aa", antialiased<2, cubicWeight>);
+  addFilter(table, "_upsample_bicubic2d_aa", antialiased<2, softCubicWeight>);
   addFilter(table, "_upsample_lanczos2d_aa", antialiased<3, lanczosWeight>);
 }
 
