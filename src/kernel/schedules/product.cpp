@@ -18,6 +18,11 @@ constexpr int64_t kDepthBytes = 2048;
 constexpr int64_t kPanelBytes = 128 << 10;
 constexpr int64_t kFewestColumns = 64;
 constexpr int64_t kMostColumns = 256;
+/// A transposed left operand is turned once per block of columns, so blocks are wide and shallow.
+constexpr int64_t kTurnedDepthBytes = 768;
+constexpr int64_t kTurnedColumns = 384;
+/// From this many rows on, the left operand comes from far away for each block of columns.
+constexpr int64_t kManyRows = 1024;
 /// The strips that use one block of panels; more where the block has to be packed first.
 constexpr int64_t kStripsPerTask = 48;
 constexpr int64_t kStripsPerPackingTask = 96;
@@ -44,17 +49,21 @@ struct Blocking {
   Blocking(const Product& problem, const Target& target, DType dtype)
       : tile(tileColumns(target, dtype)),
         strips(problem.packed ? kStripsPerTask : kStripsPerPackingTask) {
-    // Turned rows are paid for once per block of columns, so those blocks are wider and shallower.
-    const int64_t mostDepth = kDepthBytes / byteSize(dtype) / (problem.transposed ? 2 : 1);
+    const int64_t mostDepth =
+        (problem.transposed ? kTurnedDepthBytes : kDepthBytes) / byteSize(dtype);
     const bool whole = problem.depth.constant() && problem.depth.offset() <= mostDepth;
     depth = whole ? problem.depth.offset() : evenBlock(problem.depth, mostDepth, panelLanes(dtype));
     // An eighth more lets the nine taps of a 3x3 convolution over 64 channels be one block.
     segments = whole ? evenBlock(problem.segments, mostDepth * 9 / 8 / depth, 1) : 1;
-    // Processors with AVX-512 have at least twice the level 2 cache of the smallest without.
-    const int64_t panelBytes =
-        kPanelBytes * (target.vectorBytes == 64 || problem.transposed ? 2 : 1);
+    // Processors with AVX-512 have at least twice the level 2 cache of the smallest without, and a
+    // block that is packed here has no next one to share the cache with.
+    const bool roomy =
+        target.vectorBytes == 64 || (!problem.packed && problem.rows.hint() >= kManyRows);
+    const int64_t panelBytes = kPanelBytes * (roomy ? 2 : 1);
     const int64_t fitting = panelBytes / (depth * segments * byteSize(dtype)) / tile * tile;
-    columns = evenBlock(problem.columns, std::clamp(fitting, kFewestColumns, kMostColumns), tile);
+    const int64_t most =
+        problem.transposed ? kTurnedColumns : std::clamp(fitting, kFewestColumns, kMostColumns);
+    columns = evenBlock(problem.columns, most, tile);
   }
 };
 
