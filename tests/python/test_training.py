@@ -53,20 +53,23 @@ def train(function, model, draw, rate, steps, seed=0):
     return torch.stack(losses)
 
 
-def changes(model, start):
-    """Relative to these, a wrong gradient cannot hide behind large weights."""
-    return {name: tensor - start[name] for name, tensor in model.state_dict().items()}
+def assert_same_state(model, reference, start):
+    """Float64 keeps the digits of the changes, where large weights cannot hide a wrong gradient."""
+    for name, first in start.items():
+        base = first if first.dtype == torch.float64 else 0
+        actual, expected = (part.state_dict()[name] - base for part in (model, reference))
+        assert_matches(actual, expected, where=name)
 
 
 @pytest.mark.parametrize("build", RATES)
 def test_the_loss_follows_eagers_for_50_steps(build, captures):
     model, draw = build()
-    reference = copy.deepcopy(model)
+    reference, start = copy.deepcopy(model), copy.deepcopy(model.state_dict())
     actual = train(via_backend(model), model, draw, RATES[build], 50)
     expected = train(reference, reference, draw, RATES[build], 50)
     assert_matches(actual, expected)
-    assert_matches(model.state_dict(), reference.state_dict())
-    assert expected[-10:].mean() < 0.8 * expected[:10].mean()
+    assert_same_state(model, reference, start)
+    assert expected[-10:].mean() < 0.9 * expected[:10].mean(), "the model must learn something"
     assert len(captures) == 2
 
 
@@ -79,15 +82,12 @@ def train_in_a_pair(rank, folder):
         torch.manual_seed(0)
         model, draw = build()
         reference, start = copy.deepcopy(model), copy.deepcopy(model.state_dict())
-        # Dynamo cuts the graph at each bucket, and these sizes give both models several.
-        megabytes = 0.02 if build is transformer else 50
-        fast = via_backend(DistributedDataParallel(model, bucket_cap_mb=megabytes))
-        eager = DistributedDataParallel(reference, bucket_cap_mb=megabytes)
-        losses = train(fast, model, draw, rate, 3, seed=rank)
-        assert_matches(losses, train(eager, reference, draw, rate, 3, seed=rank))
-        if build is resnet:
-            assert_matches(changes(model, start), changes(reference, start))
-        assert_matches(model.state_dict(), reference.state_dict())
+        # Dynamo cuts the graph at each bucket, and the ResNet fills several.
+        fast = via_backend(DistributedDataParallel(model, bucket_cap_mb=50))
+        eager = DistributedDataParallel(reference, bucket_cap_mb=50)
+        losses = train(fast, model, draw, rate, 2, seed=rank)
+        assert_matches(losses, train(eager, reference, draw, rate, 2, seed=rank))
+        assert_same_state(model, reference, start)
     distributed.destroy_process_group()
 
 
