@@ -6,6 +6,7 @@ import re
 import subprocess
 import tempfile
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -17,7 +18,7 @@ def describe() -> dict[str, str]:
     vectors = torch.backends.cpu.get_cpu_capability()
     packages = ("torch", "transformers", "onnxruntime", "openvino")
     return {"CPU": f"{processor} ({os.cpu_count()} logical cores, {vectors})"} | {
-        package: metadata.version(package) for package in packages
+        package: metadata.version(package) for package in packages if find_spec(package)
     }
 
 

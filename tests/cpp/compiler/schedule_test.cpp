@@ -107,6 +107,29 @@ TEST_P(ScheduleTest, TallAndBatchedMatmul) {
   });
 }
 
+TEST_P(ScheduleTest, MatmulOfATransposedLeftOperand) {
+  check(6, [](Case& c) {
+    const Expr rows = c.maybeSymbolic(c.oneOf({2, 7, 48, 61, 601}));
+    const Expr depth = c.maybeSymbolic(c.oneOf({2, 16, 77, 401}));
+    const Expr columns = c.maybeSymbolic(rows.hint() > 100 ? 3 : c.oneOf({1, 13, 401}));
+    const Value left = c.builder.permute(c.input({depth, rows}), {1, 0});
+    c.output(c.builder.matmul(left, c.input({depth, columns})));
+  });
+}
+
+TEST_P(ScheduleTest, MatmulWithWindowsOnTheRight) {
+  check(4, [](Case& c) {
+    const int64_t channels = c.oneOf({3, 4, 24, 32});
+    const Expr depth = c.maybeSymbolic(c.oneOf({1, 7, 530}));
+    const Shape sizes = {depth, 3 * channels};
+    const std::vector<Expr> at = axisVariables(sizes);
+    const Value windows =
+        c.builder.view(c.builder.slice(c.input({540, channels}), 0, 0, depth + 4), sizes,
+                       {at[0] + floorDiv(at[1], channels) * 2, mod(at[1], channels)});
+    c.output(c.builder.matmul(c.input({5, depth}), windows));
+  });
+}
+
 void writeConvolution(Case& c, int64_t groups, int64_t channels, int64_t features) {
   prim::Convolution conv;
   Shape sizes = {c.maybeSymbolic(c.pick(1, 2))};

@@ -29,6 +29,20 @@ output %3 strides [3, 1]
 )");
 }
 
+TEST(SplitReductions, FoldsALongOuterAxisInPiecesAndLeavesRowsAlone) {
+  const std::string text = after(splitReductions, R"(
+input %x "x" : f32[320, 512] strides [512, 1]
+%c : f32[512] = aten.sum.dim_IntList(self=%x, dim=[0], keepdim?=false, dtype?=none)
+%r : f32[320] = aten.sum.dim_IntList(self=%x, dim=[1], keepdim?=false, dtype?=none)
+output %c strides [1]
+output %r strides [1]
+)");
+  EXPECT_NE(text.find("%2 : f32[512, 10] = reduce add 1 %1\n%3 : f32[512] = reduce add 1 %2\n"
+                      "%4 : f32[320] = reduce add 1 %0\n"),
+            std::string::npos)
+      << text;
+}
+
 TEST(SimplifyConvolutions, APointwiseOneIsAMatmul) {
   EXPECT_EQ(after(simplifyConvolutions, R"(
 input %x "x" : f32[1, 4, 9] strides [36, 9, 1]
