@@ -10,9 +10,10 @@ BIN := $(CURDIR)/.venv/bin
 demo: build
 	$(BIN)/python examples/sentence_search.py
 
+# Threads that spin while they wait would starve the other test processes.
 test: build
 	ctest --test-dir build --parallel $(JOBS) --no-tests=error --output-on-failure
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile $(PYTEST_ARGS)
 
 setup:
 	@scripts/setup.sh test

@@ -12,7 +12,10 @@ function(ferrule_component folder)
   endif()
   ferrule_separate_uninstrumented(sources plain)
   add_library(ferrule_${folder} STATIC ${sources})
-  ferrule_sanitize(ferrule_${folder} components ${ferrule_standard_headers})
+  ferrule_sanitize(ferrule_${folder})
+  if(NOT folder STREQUAL codegen)  # LLVM sets macros that change the standard headers
+    ferrule_precompile(ferrule_${folder} components)
+  endif()
   target_include_directories(ferrule_${folder}
                              PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(ferrule_${folder} PUBLIC ${ARGN})

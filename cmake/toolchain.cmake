@@ -24,7 +24,9 @@ endif()
 
 find_program(FERRULE_CCACHE ccache)
 if(FERRULE_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${FERRULE_CCACHE})
+  # These settings let it cache what uses a precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros CCACHE_PCH_EXTSUM=1
+      ${FERRULE_CCACHE})
 endif()
 
 include(CheckLinkerFlag)

@@ -51,7 +51,7 @@ packages=(
   ca-certificates ccache cmake g++ git libgmock-dev libgtest-dev libmlir-22-dev libxxhash-dev
   libzstd-dev lld lld-22 llvm-22-dev ninja-build python3-dev python3-venv zlib1g-dev
 )
-[[ $purpose == lint ]] && packages+=(clang-format-22 clang-tidy-22)
+[[ $purpose == lint ]] && packages+=(clang-22 clang-format-22 clang-tidy-22)
 
 install_debian_packages "${packages[@]}"
 create_environment

@@ -25,6 +25,7 @@ foreach(folder IN LISTS folders)
   # A precompiled header is for one language.
   list(FILTER sources INCLUDE REGEX "\\.c$")
   set_source_files_properties(${sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
-  ferrule_sanitize(${folder}_tests tests ${ferrule_standard_headers} <gmock/gmock.h>)
+  ferrule_sanitize(${folder}_tests)
+  ferrule_precompile(${folder}_tests tests)
   add_test(NAME ${folder} COMMAND ${folder}_tests)
 endforeach()
