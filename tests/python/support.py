@@ -1,8 +1,10 @@
 """Comparisons with eager PyTorch, shared by all the Python tests."""
 
 import copy
+import os
 from collections.abc import Mapping
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -10,6 +12,11 @@ import ferrule
 
 RTOL = 1e-4
 ATOL_PER_RMS = 1e-4
+
+# Marks the tests of full-size models that take minutes, and gigabytes of downloads.
+checkpoints = pytest.mark.skipif(
+    not os.environ.get("FERRULE_TEST_CHECKPOINTS"), reason="set FERRULE_TEST_CHECKPOINTS=1"
+)
 
 
 def assert_matches(actual, expected, exact=None, *, where="result"):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import ENTRY_POINTS, assert_matches, in_float64, via_backend
+from support import ENTRY_POINTS, assert_matches, checkpoints, in_float64, via_backend
 from torch.utils._pytree import tree_map_only
 
 from benchmarks.catalogue import CATALOGUE, ImageEntry, TextEntry, Unavailable
@@ -46,7 +46,12 @@ def tiny(request):
     return Case(request.param, tiny=True)
 
 
-@pytest.fixture(scope="module", params=CATALOGUE)
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(name, marks=() if name == "minilm" else checkpoints) for name in CATALOGUE
+    ],
+)
 def full(request):
     return Case(request.param, tiny=False)
 

@@ -4,16 +4,10 @@ The suite runs tiny ones with random weights. FERRULE_TEST_CHECKPOINTS=1 adds th
 which are 2.4 GB to download.
 """
 
-import os
-
 import pytest
 import torch
-from support import ENTRY_POINTS, assert_matches, in_float64
+from support import ENTRY_POINTS, assert_matches, checkpoints, in_float64
 from task_models import TASKS
-
-pretrained = pytest.mark.skipif(
-    not os.environ.get("FERRULE_TEST_CHECKPOINTS"), reason="set FERRULE_TEST_CHECKPOINTS=1"
-)
 
 
 def check(subject, size, entry_point):
@@ -29,7 +23,7 @@ def test_tiny_model(name, entry_point):
     check(TASKS[name].load(tiny=True), TASKS[name].tiny_size, entry_point)
 
 
-@pretrained
+@checkpoints
 @pytest.mark.parametrize("entry_point", ENTRY_POINTS)
 @pytest.mark.parametrize("name", TASKS)
 def test_pretrained_model(name, entry_point):
