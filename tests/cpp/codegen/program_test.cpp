@@ -1,6 +1,9 @@
 // Memory, vectors, control flow, calls, and the image as a whole.
 #include <gmock/gmock.h>
 #include <unistd.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
 
 #include <algorithm>
 #include <numeric>
@@ -220,6 +223,10 @@ TEST(Failures, AnImportFailsTheLink) {
 }
 
 TEST(Failures, MlirAndLlvmThrowWithoutPrinting) {
+#ifdef __SANITIZE_ADDRESS__
+  // LLVM is built without exceptions, so one that passes through it frees nothing.
+  const __lsan::ScopedDisabler leaksAreExpected;
+#endif
   const auto compile = [](const std::string& text) {
     return [text] { codegen::ObjectCompiler(Isa::Avx2).compile(text); };
   };
