@@ -82,7 +82,7 @@ def _unique(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: A
     tensor, dim = given["self"], given.get("dim")
     if dim is None:
         count = _count(recorder, tensor.numel(), none=False)
-        sizes, places = [count], list(tensor.shape)
+        sizes, places, order = [count], list(tensor.shape), [0]
     else:
         sizes, places = list(tensor.shape), [tensor.size(dim)]
         del sizes[dim]
@@ -90,8 +90,9 @@ def _unique(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: A
             recorder.refuse(operator, "its slices are empty")
         count = _count(recorder, tensor.size(dim), none=False)
         sizes.insert(dim % tensor.dim(), count)
+        order = sorted(range(tensor.dim()), key=lambda axis: axis != dim % tensor.dim())
     values = [
-        _dense(tensor.dtype, sizes),
+        Value(tensor.dtype, sizes, dense_strides(sizes, order)),
         _dense(torch.int64, places),
         _dense(torch.int64, [count]),
     ]

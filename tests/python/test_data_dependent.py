@@ -113,6 +113,7 @@ CASES = {
     "equal": lambda x: (torch.equal(x[:, 0], x[:, 0].abs()), torch.allclose(x, x + 1e-9)),
     "unique": lambda x: integers(rows(x)).unique(return_inverse=True, return_counts=True),
     "unique_rows": lambda x: (x[:, :2] > 0).unique(dim=0, return_inverse=True, return_counts=True),
+    "unique_columns": lambda x: (x > 0).repeat(5, 2).unique(dim=1),
     "runs": lambda x: (x[:, 0] > 0).unique_consecutive(return_inverse=True, return_counts=True),
     "bincount": lambda x: (
         integers(x).abs()[:, 1].bincount(x[:, 2], minlength=2),

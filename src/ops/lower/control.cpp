@@ -1,4 +1,6 @@
 // Ferrule's own operators, in which capture writes `item`, `cond` and `while_loop`.
+#include "ops/lower/control.h"
+
 #include "ops/table.h"
 
 namespace ferrule::ops {
@@ -18,7 +20,6 @@ Value truth(Call& call, Call::Name name) {
 }
 
 int cellOf(Call& call) {
-  constexpr int64_t kMostCells = 1 << 24;
   const int64_t cell = call.integer("cell");
   call.require(cell >= 0 && cell < kMostCells, "the cell's number is out of range");
   return static_cast<int>(cell);

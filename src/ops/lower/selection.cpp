@@ -1,12 +1,11 @@
 // Results whose sizes depend on data. Each lowering measures the size that its result declares.
+#include "ops/lower/control.h"
 #include "ops/lower/positions.h"
+#include "ops/lower/sorting.h"
 #include "ops/table.h"
 
 namespace ferrule::ops {
 namespace {
-
-/// Rows are sorted one column at a time, and each takes a kernel.
-constexpr int64_t kMostSortedColumns = 64;
 
 Tensor take(const Tensor& x, const Tensor& positions) {
   return read(x, locateSlices(x, 0, positions));
@@ -47,20 +46,24 @@ Tensor maskedSelect(Call& call) {
               truePositions(call, mask.broadcast(sizes).flatten(), call.sizes().at(0)));
 }
 
-/// The stable order of a matrix's rows, by their first column, then their second, and so on.
+/// The stable order of a matrix's rows: a loop sorts them by each column, from the last.
 Tensor orderOfRows(const Tensor& rows) {
-  const int64_t columns = fixed(rows.size(1), "the size of a slice");
-  if (columns > kMostSortedColumns) {
-    refuse("slices of more than ", kMostSortedColumns, " elements are not supported");
-  }
-  Tensor order = rows.index(Expr::variable(0, rows.size(0)), {rows.size(0)});
-  for (int64_t column = columns - 1; column >= 0; --column) {
-    const Tensor keys = take(rows.slice(1, column, 1).flatten(), order).widen();
-    const Value sorted =
-        rows.builder().add(prim::Sort{false}, {keys.value()}, {DType::I64, keys.sizes()});
-    order = take(order, rows.with(sorted));
-  }
-  return order;
+  if (rows.size(1) == 1) return sortedOrder(rows.flatten().widen(), 0, false);
+  GraphBuilder& builder = rows.builder();
+  const int orderCell = kMostCells + static_cast<int>(builder.graph().nodes.size()) * 2;
+  const int columnCell = orderCell + 1;
+  const Tensor unsorted = rows.index(Expr::variable(0, rows.size(0)), {rows.size(0)});
+  const Tensor last = rows.index(rows.size(1) - 1, {});
+  builder.assign(orderCell, unsorted.value());
+  builder.assign(columnCell, last.value());
+  builder.begin(lessEqual(0, last).value());
+  const Tensor order = rows.with(builder.read(orderCell, unsorted.value()->type));
+  const Tensor column = rows.with(builder.read(columnCell, last.value()->type));
+  const Tensor keys = read(rows, locate(rows, {order, column})).widen();
+  builder.assign(orderCell, take(order, sortedOrder(keys, 0, false)).value());
+  builder.assign(columnCell, (column - 1).value());
+  builder.end(less(0, column).value());
+  return rows.with(builder.read(orderCell, unsorted.value()->type));
 }
 
 /// The distinct elements or slices, the place of each given one among them, and their counts.
