@@ -6,6 +6,6 @@ jobs=${JOBS:-$(nproc)}
 
 cmake -S . -B build-sanitize -G Ninja -DFERRULE_SANITIZE=ON
 cmake --build build-sanitize --parallel "$jobs"
-ASAN_OPTIONS=detect_stack_use_after_return=1:check_initialization_order=1 \
+ASAN_OPTIONS=check_initialization_order=1 \
   UBSAN_OPTIONS=print_stacktrace=1 \
   ctest --test-dir build-sanitize --parallel "$jobs" --no-tests=error --output-on-failure

@@ -29,3 +29,7 @@ foreach(folder IN LISTS folders)
   ferrule_precompile(${folder}_tests tests)
   add_test(NAME ${folder} COMMAND ${folder}_tests)
 endforeach()
+
+# The interpreter that schedules are compared with would otherwise take most of the tests' time.
+set_source_files_properties(compiler/reference.cpp PROPERTIES
+                            COMPILE_OPTIONS "-O2;-fno-sanitize=all" SKIP_PRECOMPILE_HEADERS ON)
