@@ -125,7 +125,7 @@ class _Graph:
 
         names, dims = [self._names[i] for i in live], [self._dims[i] for i in live]
         contract = Contract(names, [args[i] for i in live], dims)
-        return Specializer(Model(function, weights), contract, self._fallback)
+        return Specializer(Model(function, weights, from_dynamo=True), contract, self._fallback)
 
 
 class _Frozen:

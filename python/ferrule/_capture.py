@@ -32,6 +32,7 @@ class Model:
     weights: Weights
     state: Sequence[tuple[str, Any]] = ()  # Python state that the function may assign to
     lowerings: _lowering.Lowerings = field(default_factory=_lowering.registered)
+    from_dynamo: bool = False  # which passes a float that varies as a tensor
 
 
 @dataclass
@@ -105,7 +106,8 @@ class _Tracer:
         return all(weight.same_layout for weight, value in self._held.items() if value is root)
 
     def scalar(self, value: Value) -> torch.SymFloat | None:
-        return self._inputs.scalar(self._positions[value]) if value in self._positions else None
+        carries = self._model.from_dynamo and value in self._positions
+        return self._inputs.scalar(self._positions[value]) if carries else None
 
     def run(self) -> Capture:
         try:

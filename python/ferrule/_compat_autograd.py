@@ -1,6 +1,7 @@
 """The private torch APIs behind training: AOTAutograd, its partitioner and its autograd node."""
 
 import contextlib
+import dataclasses
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -63,7 +64,17 @@ def differentiate(
     # In eager, the forward's autocast does not reach the backward.
     chooses = hasattr(config, "backward_pass_autocast")
     with config.patch(backward_pass_autocast="off") if chooses else contextlib.nullcontext():
+        _allow_measured_sizes()
         return compiler(module, examples)
+
+
+def _allow_measured_sizes() -> None:
+    """The gradient of `x[mask] = values` has a size that depends on data, and its forward none."""
+    mode = getattr(torch._guards.TracingContext.try_get(), "fake_mode", None)
+    if (shapes := getattr(mode, "shape_env", None)) is not None:
+        shapes.settings = dataclasses.replace(
+            shapes.settings, allow_dynamic_output_shape_ops=True, allow_scalar_outputs=True
+        )
 
 
 def _boxed(function: Boxed) -> Boxed:

@@ -4,7 +4,7 @@ Each such number becomes a symbol, which the program measures when it gets there
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -129,15 +129,32 @@ def _is_mask(index: torch.Tensor | None) -> bool:
     return index is not None and index.dtype in (torch.bool, torch.uint8)
 
 
+def _recipe(recorder: "Recorder", item: Any, depth: int = 4) -> Hashable:
+    """Equal only for equal contents, such as those of two masks that are both `labels > 0`."""
+    if isinstance(item, list | tuple):
+        return tuple(_recipe(recorder, part, depth) for part in item)
+    if not isinstance(item, Value):
+        return repr(item)
+    if item.root in recorder.written:
+        return object()
+    call = next((x for x in reversed(recorder.calls) if item in x.results), None) if depth else None
+    if call is None or torch.Tag.nondeterministic_seeded in call.operator.tags:
+        return item
+    if not call.operator.is_view and torch.Tag.pointwise not in call.operator.tags:
+        return item
+    arguments = [value for _, value in call.arguments()]
+    return call.operator, call.results.index(item), _recipe(recorder, arguments, depth - 1)
+
+
 def _positions(recorder: "Recorder", mask: torch.Tensor) -> Sequence[torch.Tensor]:
     """One mask gives one symbol, so that `x[mask] + y[mask]` is known to fit."""
-    value = recorder.value(mask)
-    call, columns = recorder.masks.get(value, (None, ()))
-    if value.root in recorder.written or not any(call is other for other in recorder.calls):
+    recipe = _recipe(recorder, recorder.value(mask))
+    call, columns = recorder.masks.get(recipe, (None, ()))
+    if not any(call is other for other in recorder.calls):
         found = recorder.expand(None, aten.nonzero.default, [mask], {})
         call = recorder.calls[-1]
         columns = recorder.expand(None, found.unbind, [1], {})
-        recorder.masks[value] = (call, columns)
+        recorder.masks[recipe] = (call, columns)
     return columns
 
 
@@ -207,6 +224,20 @@ def _squeeze(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: 
     return NotImplemented
 
 
+def _one_hot(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    labels, classes = _named(operator, args, kwargs).values()
+    if not holds(classes == -1) or labels.dtype != torch.int64:
+        return NotImplemented
+
+    def encode() -> Any:
+        assume((labels >= 0).all().item(), "class values must not be negative")
+        count = labels.max().item() + 1
+        assume(count >= 1, "class values must not be negative")
+        return (labels.unsqueeze(-1) == torch.arange(count)).long()
+
+    return recorder.expand(None, encode, [], {})
+
+
 def _constrain(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
     size, low, high = _named(operator, args, kwargs).values()
     if low is None and operator is aten.sym_constrain_range_for_size.default:
@@ -227,6 +258,7 @@ RULES: dict[Operator, Rule] = {
     **dict.fromkeys(_UNIQUE, _unique),
     aten.bincount.default: _bincount,
     aten.repeat_interleave.Tensor: _repeats,
+    aten.one_hot.default: _one_hot,
     aten.index.Tensor: _index,
     **dict.fromkeys(_PUTS, _index_put),
     aten.select.int: _select,

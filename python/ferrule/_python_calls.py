@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from ferrule import _compat
-from ferrule._compat_measured import control_flow
+from ferrule._compat_measured import control_flow, symbols_in
 from ferrule._control import Control
+from ferrule._measured_float import MeasuredFloat
 from ferrule._record import Recorder
 from ferrule._trace import find
 
@@ -24,6 +25,7 @@ _SET_DATA = _Tensor.data.__set__  # type: ignore[attr-defined]
 # The dispatcher could return only a plain bool from these.
 _EQUAL = {torch.equal, _Tensor.equal, torch.ops.aten.equal.default}
 _ALL_CLOSE = {torch.allclose, _Tensor.allclose, torch.ops.aten.allclose.default}
+_ITEM = {_Tensor.item, torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default}
 _CONTROL = {
     control_flow("cond"): ("torch.cond", Control.cond),
     control_flow("while_loop"): ("while_loop", Control.while_loop),
@@ -56,7 +58,13 @@ class PythonCalls(torch.overrides.TorchFunctionMode):
         elif function in (_Tensor.__getitem__, _Tensor.__setitem__):
             args = (args[0], _with_numbers(args[1]), *args[2:])
         elif function is _Tensor.tolist:
-            return _nested_items(args[0])
+            with self:
+                return _nested_items(args[0])
+        elif function in _ITEM:
+            number = function(*args)
+            if isinstance(number, torch.SymFloat) and symbols_in(number):
+                return MeasuredFloat(number, recorder.scalars[_compat.expression(number)])
+            return number
         elif function is _Tensor.storage_offset:
             if not recorder.origins.address(recorder.value(args[0]).root, absolute=True):
                 recorder.refuse("Tensor.storage_offset", "the weight's memory has been copied")
@@ -86,6 +94,8 @@ def symbolic_math() -> Iterator[None]:
     plain: Callable[[Any], float] = math.sqrt
 
     def sqrt(number: Any) -> Any:
+        if isinstance(number, MeasuredFloat):
+            return number**0.5
         symbolic = isinstance(number, torch.SymInt | torch.SymFloat)
         return torch.sym_sqrt(number) if symbolic else plain(number)
 

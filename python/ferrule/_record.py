@@ -7,14 +7,14 @@ Writes are recorded as they are; `_functionalize` removes them afterwards.
 
 import contextlib
 import itertools
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any, NoReturn, Protocol
 
 import torch
 
 from ferrule import _compat, _effects, _lowering, _rewrites, _source
 from ferrule._compat import Operator
-from ferrule._compat_measured import may_match
+from ferrule._compat_measured import may_match, symbols_in
 from ferrule._errors import Cause, Error, UnsupportedError, refusal, summary
 from ferrule._trace import Call, Value, find, substitute, written_arguments
 
@@ -57,11 +57,12 @@ class Recorder(_compat.TorchDispatchMode):
         self.mistake: Error | None = None  # in a user's lowering; fallback must not hide it
         self.source: _source.Source | None = None  # if None, the line that is running
         self.decompositions_may_write = True
-        self.masks: dict[Value, tuple[Call, Sequence[torch.Tensor]]] = {}  # their true positions
+        self.masks: dict[Hashable, tuple[Call, Sequence[torch.Tensor]]] = {}  # their true positions
         self.new_cell = itertools.count().__next__
         self._native = native
         self._lowerings = lowerings
         self._tick = tick
+        self._perhaps_shared: set[Value] = set()
         self._active: list[Any] = []
         # By id, each with its tensor so that the id stays taken.
         self._values: dict[int, tuple[torch.Tensor, Value]] = {}
@@ -201,12 +202,23 @@ class Recorder(_compat.TorchDispatchMode):
         if _compat.is_composite(operator):
             if mutating or _compat.may_alias(operator) or not self.is_native(operator):
                 composite = [operator, self.fakes.symbolic, *args]
-                return self.expand(operator, _compat.run_composite, composite, kwargs)
+                result = self.expand(operator, _compat.run_composite, composite, kwargs)
+                if self.fakes.measured and operator.is_view:
+                    self._note_copy(args[0], result)
+                return result
         elif not mutating and not self.is_native(operator):
             decomposition = _compat.decomposition(operator)
             if decomposition is not None:
                 return self._decompose(operator, decomposition, args, kwargs)
         return self.record(operator, args, kwargs)
+
+    def _note_copy(self, source: torch.Tensor, result: Any) -> None:
+        """`reshape` and its kin copy unless a view is proved, and at a size of 1 eager views."""
+        if not isinstance(result, torch.Tensor) or result.dtype != source.dtype:
+            return
+        roots = {self.value(source).root, self.value(result).root}
+        if len(roots) == 2 and any(map(symbols_in, source.shape)):
+            self._perhaps_shared |= roots
 
     def _lower(self, operator: Operator, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """Records the user's lowering, if there is one. Inside it, the operator is Ferrule's."""
@@ -283,7 +295,11 @@ class Recorder(_compat.TorchDispatchMode):
                 parts = [self._distinct(part) for part in parts]
                 result = _rebuild(result, parts)
             call.results = [self._result(operator, part, root) for part in parts]
-            self.written.update(value.root for value in call.written())
+            roots = {value.root for value in call.written()}
+            if not roots.isdisjoint(self._perhaps_shared):
+                reason = "whether its target shares memory with a reshaped tensor depends on data"
+                self.refuse(operator, f"{reason}; write to a clone")
+            self.written.update(roots)
         return result
 
     def _distinct(self, part: Any) -> Any:

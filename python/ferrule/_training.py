@@ -141,6 +141,6 @@ class _Stage:
             self._specializers.clear()
         names = [node.name for node in self._nodes]
         contract = Contract(names, args, _dynamic_shapes.of_graph(self._nodes, args))
-        model = Model(self._function, Weights(live=True))
+        model = Model(self._function, Weights(live=True), from_dynamo=True)
         specializer = self._specializers[key] = Specializer(model, contract, self._fallback)
         return specializer

@@ -26,6 +26,7 @@ std::vector<Expr> positionExprs(Value value) {
 }
 
 std::vector<Known> whenKnown(const Graph& graph) {
+  const std::vector<int> region = regions(graph);
   std::vector<Known> known;
   known.reserve(graph.nodes.size());
   for (const auto& node : graph.nodes) {
@@ -34,6 +35,8 @@ std::vector<Known> whenKnown(const Graph& graph) {
       time = graph.inputs[input->position].weight ? Known::WithWeights : Known::AtCall;
     }
     if (hasSymbols(node->sizes()) || hasSymbols(positionExprs(node.get()))) time = Known::AtCall;
+    // A check must not fail for a region that never runs.
+    if (node->is<prim::Check>() && region[node->id] >= 0) time = Known::AtCall;
     if (isEffect(node.get()) || node->is<prim::Cell>()) time = Known::AtCall;
     for (const Value operand : node->operands) time = std::max(time, known[operand->id]);
     known.push_back(time);

@@ -11,6 +11,7 @@ from torch._higher_order_ops.while_loop import while_loop
 import ferrule
 
 WEIGHT = torch.linspace(-1, 1, 36).reshape(6, 6).sin()
+OUT_OF_RANGE = torch.tensor([0, 1, 2, 7])
 
 
 def python_cond(pred, true_fn, false_fn, operands):
@@ -47,6 +48,10 @@ def other_sizes(flow, x, n):
 def guarded_index(flow, x, n):
     """The branch that is not taken would raise."""
     return flow.cond(n < 4, lambda y: y[n[None]] * 1, lambda y: y[:1] * 0, (x,))
+
+
+def guarded_constant(flow, x, n):
+    return flow.cond(n > 50, lambda y: y + WEIGHT[OUT_OF_RANGE], torch.neg, (x,))
 
 
 def guarded_maximum(flow, x, n):
@@ -103,7 +108,7 @@ def python_counter(flow, x, n):
 
 SIMPLE = [branches, nested, iterate]
 ALL = [*SIMPLE, other_sizes, guarded_index, guarded_maximum, writes, fill_rows]
-ALL += [loops_in_loops, python_counter]
+ALL += [guarded_constant, loops_in_loops, python_counter]
 
 
 def check(function, compile):

@@ -121,6 +121,8 @@ CASES = {
     ),
     "repeat_interleave": lambda x: x.repeat_interleave((x[:, 0] > 0) * 2, dim=0),
     "route": route,
+    "same_mask_twice": lambda x: F.mse_loss(rows(x), rows(x).sin(), reduction="sum"),
+    "one_hot": lambda x: F.one_hot(integers(x).abs()[:, 0]),
 }
 
 
@@ -167,6 +169,37 @@ def test_a_model_that_also_assigns_to_itself():
     check(Model())
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_float_is_not_taken_for_a_real_number(dtype):
+    def function(x):
+        f = x.item()
+        numbers = (f - f, f * 0, (f + 1e16) - 1e16, abs(f) ** 0.5, -(f**2), 3 / f)
+        return f != f, torch.sym_not(f > 0), [torch.ones(2) * number for number in numbers]
+
+    check(function, [torch.tensor(f, dtype=dtype) for f in (1.5, -2.5, torch.nan, torch.inf)])
+
+
+def test_a_mask_that_changed_is_measured_again():
+    def function(x):
+        first = x[x > 0]
+        x.neg_()
+        return first, x[x > 0]
+
+    check(function)
+
+
+def test_the_gradient_of_an_assignment_through_a_mask():
+    def function(x, values, mask):
+        y = x.clone()
+        y[mask] = values
+        return (y * WEIGHT).sum()
+
+    args = [torch.randn(6, 5, requires_grad=True), torch.randn(3, 5, requires_grad=True)]
+    mask = torch.arange(6) % 2 == 0
+    losses = (call(*args, mask) for call in (via_backend(function), function))
+    assert_matches(*(torch.autograd.grad(loss, args) for loss in losses))
+
+
 def checked(x):
     torch._check(rows(x).shape[0] > 0)
     return x + 1
@@ -211,6 +244,7 @@ def test_a_failed_assumption_names_its_line():
         (lambda x: x + 1 if x.sum() > 0 else x, "Python code depends on a tensor's values"),
         (lambda x: x * len(rows(x)), "Python code depends on a tensor's values"),
         (lambda x: (x[:, 0] > 0).nonzero().squeeze(), "rank of its result"),
+        (lambda x: rows(x)[:, :3].reshape(-1).zero_(), "shares memory"),
     ],
 )
 def test_what_cannot_be_known_is_refused(function, reason):
