@@ -12,6 +12,10 @@ import torch
 
 from ferrule import _compat, _compat_autograd
 
+aten = torch.ops.aten
+# How autograd puts together the gradients of a tensor's several uses or parts.
+_JOINS = {aten.add, aten.cat, aten.stack, aten.slice_scatter, aten.select_scatter, aten.index_put}
+
 
 def prune(module: torch.fx.GraphModule, missing: Collection[int]) -> torch.fx.GraphModule:
     """Drops the terms and the gradients that come only from the placeholders at these positions."""
@@ -34,6 +38,8 @@ def prune(module: torch.fx.GraphModule, missing: Collection[int]) -> torch.fx.Gr
             node.replace_all_uses_with(term)
         else:
             present.add(node)
+            if getattr(node.target, "overloadpacket", None) in _JOINS:
+                _clear(node, [operand for operand in operands if operand in absent])
     output.args = ([None if node in absent else node for node in output.args[0]],)
     pruned = torch.fx.GraphModule(module, graph)
     graph.eliminate_dead_code()
@@ -41,9 +47,18 @@ def prune(module: torch.fx.GraphModule, missing: Collection[int]) -> torch.fx.Gr
     return pruned
 
 
+def _clear(join: torch.fx.Node, operands: Sequence[torch.fx.Node]) -> None:
+    for operand in operands:
+        if _compat.example_value(operand).is_floating_point():
+            with join.graph.inserting_before(join):
+                cleared = join.graph.call_function(aten.zeros_like.default, (operand,))
+            cleared.meta = dict(operand.meta)
+            join.replace_input_with(operand, cleared)
+
+
 def _only_term(node: torch.fx.Node, absent: set[torch.fx.Node]) -> torch.fx.Node | None:
     """If the node adds up two gradients and one is absent, the other."""
-    if node.target is not torch.ops.aten.add.Tensor or node.kwargs:
+    if node.target is not aten.add.Tensor or node.kwargs:
         return None
     terms = [term for term in node.all_input_nodes if term not in absent]
     alone = len(terms) == 1 and len(node.all_input_nodes) == 2

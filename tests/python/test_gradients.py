@@ -356,3 +356,21 @@ def test_integer_convolutions_and_pools(dtype):
 
     args = torch.randint(90, (2, 4, 5, 6), dtype=dtype), torch.randint(9, (4, 2, 3, 2), dtype=dtype)
     assert_matches(via_backend(function)(*args), function(*args))
+
+
+def test_an_unused_result_that_shares_work_adds_no_nan():
+    def function(x):
+        hidden = x * 2
+        left, right = hidden.chunk(2, 1)
+        return hidden.mean() + left.sum(), (hidden[0] * 0).sqrt(), (right * 0).sqrt()
+
+    x = leaf(3, 4)
+    losses = (call(x)[0] for call in (via_backend(function), function))
+    assert_matches(*(torch.autograd.grad(loss, x) for loss in losses))
+
+
+def test_weight_norm():
+    def function(v, first, last):
+        return torch._weight_norm(v, first, 0), torch._weight_norm(v, last, 2)
+
+    check(function, leaf(4, 3, 5), leaf(4, 1, 1), leaf(1, 1, 5))

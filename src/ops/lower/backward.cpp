@@ -109,9 +109,21 @@ Tensor likelihoodGradient(Call& call) {
   return select(equal(classes, target), select(counts, slope, 0), 0);
 }
 
+/// Of `g * v / |v|`, with the norm over every axis but `dim`.
+Results weightNormBackward(Call& call) {
+  const Tensor gradient = call.operand("grad_w");
+  const Tensor direction = call.operand("saved_v");
+  const Tensor norms = call.coefficient("saved_norms");
+  std::vector<int> axes = axisRange(0, direction.rank());
+  std::erase(axes, call.axis("dim", direction.rank()));
+  const Tensor along = (gradient * direction).reduceKeeping(ScalarOp::Add, axes) / norms;
+  return {call.operand("saved_g") / norms * (gradient - direction * (along / norms)), along};
+}
+
 }  // namespace
 
 void addBackward(OperatorTable& table) {
+  table.add("_weight_norm_interface_backward", weightNormBackward);
   table.add("native_layer_norm_backward", layerNormGradients);
   table.add("native_group_norm_backward", groupNormGradients);
   table.add("native_batch_norm_backward", batchNormGradients);
