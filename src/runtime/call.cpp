@@ -83,9 +83,8 @@ void* addressOf(const Operand& operand, const Call& call, const Constants& const
   return arena + call.workspace.sizes[operand.index];
 }
 
-void resolveOperands(const Call& call, Steps steps, const Constants& constants) {
+void resolveOperands(const Call& call, Steps steps, const Constants& constants, std::byte* arena) {
   Workspace& workspace = call.workspace;
-  std::byte* arena = workspace.arena.reserve(workspace.sizes[call.entry().arenaBytes]);
   // A block may move when it grows, so the first round only brings each to its size.
   for (int rounds = call.entry().growing.empty() ? 1 : 2; rounds > 0; --rounds) {
     workspace.operands.clear();
@@ -127,9 +126,7 @@ Plan makePlan(const Call& call, Steps steps) {
 }
 
 /// Runs steps between which no size changes, and adds their times to `seconds` unless it is empty.
-void runKernels(const Call& call, Steps steps, const Constants& constants,
-                std::span<double> seconds) {
-  resolveOperands(call, steps, constants);
+void runKernels(const Call& call, Steps steps, std::span<double> seconds) {
   Plan plan = makePlan(call, steps);
   std::vector<double> times(seconds.size());
   plan.seconds = times;
@@ -172,12 +169,14 @@ void allocateOutputs(const Call& call) {
 
 void execute(const Call& call, const Constants& constants) {
   const Steps steps = call.entry().steps;
+  std::byte* arena = call.workspace.arena.reserve(call.workspace.sizes[call.entry().arenaBytes]);
   std::vector<double> seconds(call.options.on_profile != nullptr ? steps.size() : 0);
   for (size_t first = 0; first < steps.size();) {
     size_t last = first;
     while (last + 1 < steps.size() && steps[last].kind == Step::Kind::Kernel) ++last;
     const size_t count = last + 1 - first;
-    runKernels(call, steps.subspan(first, count), constants,
+    resolveOperands(call, steps.subspan(first, count), constants, arena);
+    runKernels(call, steps.subspan(first, count),
                seconds.empty() ? std::span<double>() : std::span(seconds).subspan(first, count));
     first = act(call, last);
   }

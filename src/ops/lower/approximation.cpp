@@ -61,6 +61,7 @@ Tensor polynomial(const Tensor& x, const std::vector<Precise>& coefficients) {
 Tensor approximate(const Tensor& x, double low, double high,
                    const std::function<Precise(Precise)>& function) {
   // Rounded as the kernel has them, so that the fit makes up for the rounding.
+  if (!isFloat(x.dtype())) refuse("a result of type ", x.dtype(), " is not supported");
   const auto rounded = [&](double value) { return std::get<double>(convert(value, x.dtype())); };
   const double scale = rounded(2 / (high - low));
   const double shift = rounded((low + high) / (low - high));

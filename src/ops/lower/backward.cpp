@@ -92,6 +92,7 @@ Results batchNormGradients(Call& call) {
 Tensor likelihoodGradient(Call& call) {
   constexpr int64_t kMean = 1;
   call.ignore({"self", "total_weight"});
+  call.require(call.rank() > 0, "the result has no classes");
   const int axis = call.rank() == 1 ? 0 : 1;
   Shape perSample = call.sizes();
   perSample[axis] = 1;

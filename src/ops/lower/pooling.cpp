@@ -180,6 +180,7 @@ Lowering maxPoolGradient(int spatial) {
     const int channels = call.rank() - spatial - 1;
     // [batch, pixels, channels], since channels are innermost in memory after a convolution.
     const auto byPixel = [&](const Tensor& x) {
+      call.require(x.rank() == call.rank(), "the ranks differ");
       const Expr pixels = product({x.sizes().end() - spatial, x.sizes().end()});
       const Expr batch = channels == 0 ? 1 : x.size(0);
       return x.reshape({batch, x.size(channels), pixels}).moveAxis(1, 2);
