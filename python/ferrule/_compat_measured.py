@@ -50,7 +50,8 @@ def same_extent(a: Any, b: Any) -> bool:
 
 def typical(size: torch.SymInt) -> int:
     """Never 0 or 1, which callers take for facts."""
-    shapes, expr = size.node.shape_env, size.node.expr
+    shapes: Any = size.node.shape_env
+    expr = size.node.expr
     examples = (
         shapes.backed_var_to_val if hasattr(shapes, "backed_var_to_val") else shapes.var_to_val
     )
@@ -119,7 +120,7 @@ class Measured:
 
     def wording(self, condition: torch.SymBool) -> str:
         """The message for a call in which the condition is false."""
-        expr = condition.node._expr
+        expr: Any = condition.node._expr
         text = str(expr).replace("Eq(", "equal(").replace("Ne(", "different(")
         named = sorted((x for x in expr.free_symbols if x in self.integers), key=str)
         meanings = " and ".join(f"{name} is {self.integers[name].label}" for name in named)

@@ -157,7 +157,7 @@ class Control:
 
 def _as_tensor(value: Any) -> torch.Tensor:
     is_tensor = isinstance(value, torch.Tensor)
-    return value if is_tensor else torch.scalar_tensor(value, dtype=torch.int64)  # type: ignore[no-any-return]
+    return value if is_tensor else torch.scalar_tensor(value, dtype=torch.int64)
 
 
 def _as_size(size: Size) -> Size:

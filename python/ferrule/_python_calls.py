@@ -26,7 +26,7 @@ _SET_DATA = _Tensor.data.__set__  # type: ignore[attr-defined]
 _EQUAL = {torch.equal, _Tensor.equal, torch.ops.aten.equal.default}
 _ALL_CLOSE = {torch.allclose, _Tensor.allclose, torch.ops.aten.allclose.default}
 _ITEM = {_Tensor.item, torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default}
-_CONTROL = {
+_CONTROL: dict[Any, tuple[str, Callable[..., Any]]] = {
     control_flow("cond"): ("torch.cond", Control.cond),
     control_flow("while_loop"): ("while_loop", Control.while_loop),
 }
