@@ -73,7 +73,7 @@ Results distinct(Call& call, bool sorts) {
   const Tensor x = sliced ? call.tensor("self") : call.tensor("self").flatten();
   const int axis = sliced ? call.axis("dim", x.rank()) : 0;
   const Tensor slices = x.moveAxis(axis, 0);
-  const Expr length = slices.size(0);
+  const Expr& length = slices.size(0);
   const Expr width = product({slices.sizes().begin() + 1, slices.sizes().end()});
   const Tensor rows = slices.reshape({length, width});
   const Tensor at = x.index(Expr::variable(0, length), {length});
