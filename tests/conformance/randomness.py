@@ -10,7 +10,7 @@ _FALSE_ALARM = 1e-9  # for one result of one sample
 
 
 def _is_whole(x):
-    return x == x.floor()
+    return x.double() == x.double().floor()
 
 
 def _uniform(sample, x):

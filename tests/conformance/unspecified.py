@@ -45,6 +45,10 @@ def _top(sample, result):
     return _chosen(2)(sample, result)
 
 
+def _sorted(sample, result):
+    return result if sample.kwargs.get("stable") else _chosen(1)(sample, result)
+
+
 def _gram(vectors):
     return vectors.mH @ vectors
 
@@ -79,6 +83,7 @@ _RULES = {
     **dict.fromkeys(["resize_", "resize_as_"], _resized),
     **dict.fromkeys(["median", "nanmedian", "mode"], _chosen(1)),
     "kthvalue": _chosen(2),
+    "sort": _sorted,
     "topk": _top,
     **dict.fromkeys(["svd", "svd_lowrank", "pca_lowrank"], lambda _, usv: _singular(*usv)),
     "linalg.svd": lambda _, result: _singular(result.U, result.S, result.Vh.mH),
