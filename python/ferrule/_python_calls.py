@@ -61,7 +61,7 @@ class PythonCalls(torch.overrides.TorchFunctionMode):
             with self:
                 return _nested_items(args[0])
         elif function in _ITEM:
-            number = function(*args)
+            number = function(*args, **(kwargs or {}))
             if isinstance(number, torch.SymFloat) and symbols_in(number):
                 return MeasuredFloat(number, recorder.scalars[_compat.expression(number)])
             return number
