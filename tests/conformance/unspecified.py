@@ -49,6 +49,10 @@ def _sorted(sample, result):
     return result if sample.kwargs.get("stable") else _chosen(1)(sample, result)
 
 
+def _order(sample, indices):
+    return indices if sample.kwargs.get("stable") else _chosen(1)(sample, (None, indices))
+
+
 def _gram(vectors):
     return vectors.mH @ vectors
 
@@ -83,6 +87,7 @@ _RULES = {
     **dict.fromkeys(["resize_", "resize_as_"], _resized),
     **dict.fromkeys(["median", "nanmedian", "mode"], _chosen(1)),
     "kthvalue": _chosen(2),
+    "argsort": _order,
     "sort": _sorted,
     "topk": _top,
     **dict.fromkeys(["svd", "svd_lowrank", "pca_lowrank"], lambda _, usv: _singular(*usv)),

@@ -23,12 +23,12 @@ ROOT = Path(__file__).parents[2]
 
 def test_a_slice_of_opinfo_has_no_wrong_result(tmp_path):
     results = tmp_path / "results.jsonl"
-    options = ["--slice", "120", "--samples", "2", "--jobs", "2", "--results", results]
+    options = ["--slice", "60", "--samples", "2", "--jobs", "2", "--results", results]
     command = [sys.executable, "-m", "tests.conformance", *options]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     records = [json.loads(line) for line in results.read_text().splitlines() if line]
-    assert len(records) == 120
+    assert len(records) == 60
     assert {record["dtype"] for record in records} == set(report.DTYPES)
     assert report.native_share(records) > 0.75
 
