@@ -26,10 +26,7 @@ _SET_DATA = _Tensor.data.__set__  # type: ignore[attr-defined]
 _EQUAL = {torch.equal, _Tensor.equal, torch.ops.aten.equal.default}
 _ALL_CLOSE = {torch.allclose, _Tensor.allclose, torch.ops.aten.allclose.default}
 _ITEM = {_Tensor.item, torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default}
-_CONTROL: dict[Any, tuple[str, Callable[..., Any]]] = {
-    control_flow("cond"): ("torch.cond", Control.cond),
-    control_flow("while_loop"): ("while_loop", Control.while_loop),
-}
+_COND, _WHILE_LOOP = control_flow("cond"), control_flow("while_loop")
 
 
 class PythonCalls(torch.overrides.TorchFunctionMode):
@@ -45,10 +42,12 @@ class PythonCalls(torch.overrides.TorchFunctionMode):
             recorder.refuse(f"Tensor.{function.__name__}", "it reads a tensor's memory")
         elif function == _SET_DATA:
             recorder.refuse("Tensor.data", "assigning to it is not supported; use copy_")
-        elif function in _CONTROL:
-            name, trace = _CONTROL[function]
+        elif function is _COND:
             with self:
-                return trace(Control(recorder, name), *args, **(kwargs or {}))
+                return Control(recorder, "torch.cond").cond(*args, **(kwargs or {}))
+        elif function is _WHILE_LOOP:
+            with self:
+                return Control(recorder, "while_loop").while_loop(*args, **(kwargs or {}))
         elif function is _Tensor.__deepcopy__:
             return args[0].clone()
         elif function in _EQUAL and len(args) == 2:
