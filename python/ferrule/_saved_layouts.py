@@ -42,13 +42,11 @@ def as_traced(tensor: torch.Tensor, example: torch.Tensor) -> torch.Tensor:
 
 def _memory_order(example: torch.Tensor) -> list[int]:
     strides = [_compat.hint(stride) for stride in example.stride()]
-    if None in strides:  # they depend on data
-        return list(range(example.dim()))
     return sorted(range(example.dim()), key=lambda axis: -strides[axis])
 
 
 def _is_dense(example: Any) -> bool:
-    if not isinstance(example, torch.Tensor) or _compat.hint(example.numel()) is None:
+    if not isinstance(example, torch.Tensor):
         return False
     extent = 1
     for axis in reversed(_memory_order(example)):
