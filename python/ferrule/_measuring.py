@@ -12,7 +12,7 @@ import torch
 from ferrule import _compat, _effects
 from ferrule._compat import Operator, Size
 from ferrule._compat_measured import assume, holds, symbols_in
-from ferrule._trace import Value, dense_strides, named_arguments
+from ferrule._trace import Value, arguments_by_name, dense_strides
 
 if TYPE_CHECKING:
     from ferrule._record import Recorder
@@ -60,10 +60,6 @@ def _dense(dtype: torch.dtype, sizes: Sequence[Size]) -> Value:
     return Value(dtype, sizes, dense_strides(sizes))
 
 
-def _named(operator: Operator, args: list[Any], kwargs: Any) -> dict[str, Any]:
-    return {item.name: value for item, value in named_arguments(operator, args, kwargs)}
-
-
 def _nonzero(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
     count = _count(recorder, args[0].numel())
     result = Value(torch.int64, [count, args[0].dim()], [1, count])  # eager stores it by columns
@@ -78,7 +74,7 @@ def _masked_select(recorder: "Recorder", operator: Operator, args: list[Any], kw
 
 def _unique(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
     """The lowering gives all three results, and those that were not asked for are left empty."""
-    given = _named(operator, args, kwargs)
+    given = arguments_by_name(operator, args, kwargs)
     tensor, dim = given["self"], given.get("dim")
     if dim is None:
         count = _count(recorder, tensor.numel(), none=False)
@@ -104,7 +100,7 @@ def _unique(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: A
 
 
 def _bincount(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
-    bins, weights, least = _named(operator, args, kwargs).values()
+    bins, weights, least = arguments_by_name(operator, args, kwargs).values()
     assume(least >= 0, "minlength must not be negative")
     empty, dtype = holds(bins.numel() == 0), torch.int64
     if weights is not None and not empty:
@@ -225,7 +221,7 @@ def _squeeze(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: 
 
 
 def _one_hot(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
-    labels, classes = _named(operator, args, kwargs).values()
+    labels, classes = arguments_by_name(operator, args, kwargs).values()
     if not holds(classes == -1) or labels.dtype != torch.int64:
         return NotImplemented
 
@@ -239,7 +235,7 @@ def _one_hot(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: 
 
 
 def _constrain(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
-    size, low, high = _named(operator, args, kwargs).values()
+    size, low, high = arguments_by_name(operator, args, kwargs).values()
     if low is None and operator is aten.sym_constrain_range_for_size.default:
         low = 0
     assume(low is None or size >= low, "a number is below its stated range")

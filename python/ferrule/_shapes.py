@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ferrule._compat import Operator
-from ferrule._trace import Value, dense_strides, named_arguments
+from ferrule._trace import Value, arguments_by_name, dense_strides
 
 if TYPE_CHECKING:
     from ferrule._record import Recorder
@@ -43,8 +43,7 @@ _RESULTS: dict[Operator, Callable[..., list[Value]]] = {
 
 
 def _record(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
-    named = {item.name: value for item, value in named_arguments(operator, args, kwargs)}
-    values = _RESULTS[operator](**named)
+    values = _RESULTS[operator](**arguments_by_name(operator, args, kwargs))
     recorder.append(operator, args, kwargs, values)
     results = tuple(map(recorder.stand_in, values))
     return results if len(results) > 1 else results[0]

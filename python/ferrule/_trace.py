@@ -121,6 +121,12 @@ def named_arguments(
         yield parameter, args[position] if given else kwargs.get(parameter.name, parameter.default)
 
 
+def arguments_by_name(
+    operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    return {item.name: value for item, value in named_arguments(operator, args, kwargs)}
+
+
 def written_arguments(operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
     return [value for item, value in named_arguments(operator, args, kwargs) if item.written]
 

@@ -15,7 +15,7 @@ import torch
 
 from ferrule import _random
 from ferrule._compat import Operator, parameters
-from ferrule._trace import named_arguments
+from ferrule._trace import arguments_by_name
 
 if TYPE_CHECKING:
     from ferrule._record import Recorder
@@ -43,7 +43,7 @@ def check(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any
     caller = _CALLER.get()
     if caller is None:
         return
-    arguments = {item.name: value for item, value in named_arguments(operator, args, kwargs)}
+    arguments = arguments_by_name(operator, args, kwargs)
     moves_statistics = arguments.get("running_mean") is not None and any(
         map(arguments.get, _SWITCHES)
     )
