@@ -281,10 +281,10 @@ Reg Builder::shuffle(Reg a, Reg b, const std::vector<int64_t>& lanes) {
   return pack(scalars);
 }
 
-Reg Builder::reduce(ScalarOp op, Reg vector) {
+Reg Builder::reduce(ScalarOp op, Reg vector, int lanes) {
   FERRULE_CHECK(std::has_single_bit(static_cast<unsigned>(vector.type.lanes)), "cannot reduce ",
                 vector.type, " by halves");
-  while (vector.type.lanes > 1) {
+  while (vector.type.lanes > lanes) {
     std::vector<int64_t> low(vector.type.lanes / 2);
     std::vector<int64_t> high(low.size());
     std::iota(low.begin(), low.end(), 0);

@@ -51,8 +51,8 @@ class Builder {
   Reg pack(const Regs& scalars);
   /// Picks lanes from the concatenation of two vectors of one type.
   Reg shuffle(Reg a, Reg b, const std::vector<int64_t>& lanes);
-  /// Folds a power of two of lanes into a scalar, by halves, with Add, Mul, Min or Max.
-  Reg reduce(ScalarOp op, Reg vector);
+  /// Folds a power of two of lanes by halves, with Add, Mul, Min or Max, until `lanes` are left.
+  Reg reduce(ScalarOp op, Reg vector, int lanes = 1);
   /// A Bool vector that is true in the first `count` lanes. `count` is an I64 in [0, lanes].
   Reg firstLanes(Reg count, int lanes);
 

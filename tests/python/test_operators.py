@@ -74,3 +74,15 @@ def test_bad_values_raise_and_the_next_call_works(function, bad, message):
 def test_refuses_what_it_cannot_compile_exactly(function, message):
     with pytest.raises(ferrule.UnsupportedError, match=message):
         ferrule.optimize(function, (torch.rand(2, 3, 4),))
+
+
+@pytest.mark.parametrize("dynamic_shapes", [None, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_few_terms_cancel_as_in_eager(dtype, dynamic_shapes):
+    def function(x, scale):
+        return x.sum(1), x.mean(1), x[0].sum(), (x[0, :, None] * scale).sum(0)
+
+    for terms in ([0.42, -0.5, 0.08], [1e20, -1e20, 1, 0], [1, 1e20, -1e20, 2]):
+        args = torch.tensor([terms] * 2, dtype=dtype), torch.ones(2, dtype=dtype)
+        fast = ferrule.optimize(function, args, dynamic_shapes=dynamic_shapes)
+        assert_matches(fast(*args), function(*args))

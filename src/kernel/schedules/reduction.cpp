@@ -9,6 +9,8 @@ constexpr int kVectors = 4;
 /// An F32 sum of more terms per lane than this is carried on in F64, so that its error does not
 /// grow with its length.
 constexpr int64_t kLongestRun = 256;
+/// Eager folds this many terms from left to right in any layout, so what they cancel to is exact.
+constexpr int kOrderedTerms = 4;
 
 class Reduction {
  public:
@@ -38,7 +40,7 @@ class Reduction {
     };
     const Reg initial = start(widens ? DType::F64 : source_->dtype());
     Reg total = writer_.nest(domain.loops, domain.index, {initial}, body).front();
-    if (lanes_ > 1) total = code_.reduce(op_, total);
+    if (lanes_ > 1) total = foldLanes(total);
     return code_.cast(total, source_->dtype());
   }
 
@@ -67,6 +69,20 @@ class Reduction {
       const Reg mask = writer_.lanes().mask;
       return Regs{ownsLanes_ && mask ? code_.select(mask, next, total[0]) : next};
     });
+  }
+
+  /// By halves, unless there may be so few terms that their order is eager's.
+  Reg foldLanes(Reg vector) {
+    const bool rounds = isFloat(source_->dtype()) && (op_ == ScalarOp::Add || op_ == ScalarOp::Mul);
+    if (!rounds || provablyLessEqual(kOrderedTerms + 1, product(folded_))) {
+      return code_.reduce(op_, vector);
+    }
+    const Reg few = code_.reduce(op_, vector, kOrderedTerms);
+    Reg total = code_.extract(few, 0);
+    for (int lane = 1; lane < few.type.lanes; ++lane) {
+      total = code_.apply(op_, {total, code_.extract(few, lane)});
+    }
+    return total;
   }
 
   Regs foldInRuns(const std::vector<Expr>& index, int64_t run, const Regs& initial) {
