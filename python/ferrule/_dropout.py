@@ -56,16 +56,14 @@ def _rrelu_functional(x: torch.Tensor, noise: torch.Tensor, *args: Any, **kwargs
     return _rrelu(x, noise, *args, **kwargs), noise
 
 
-def _defined_by(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda recorder, operator, args, kwargs: recorder.expand(None, function, args, kwargs)
-
-
 RULES: dict[Operator, Callable[..., Any]] = {
     aten.dropout.default: _composite,
     aten.alpha_dropout.default: _composite,
     aten.scaled_dot_product_attention.default: _attention,
-    aten.native_dropout.default: _defined_by(_native_dropout),
-    aten.rrelu_with_noise.default: _defined_by(_rrelu),
-    aten.rrelu_with_noise_.default: _defined_by(_rrelu_in_place),
-    aten.rrelu_with_noise_functional.default: _defined_by(_rrelu_functional),
+}
+EQUIVALENTS: dict[Operator, Callable[..., Any]] = {
+    aten.native_dropout.default: _native_dropout,
+    aten.rrelu_with_noise.default: _rrelu,
+    aten.rrelu_with_noise_.default: _rrelu_in_place,
+    aten.rrelu_with_noise_functional.default: _rrelu_functional,
 }

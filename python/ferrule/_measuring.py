@@ -3,13 +3,14 @@
 Each such number becomes a symbol, which the program measures when it gets there.
 """
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ferrule import _compat, _effects
+from ferrule import _compat, _effects, _shapes
 from ferrule._compat import Operator, Size
 from ferrule._compat_measured import assume, holds, symbols_in
 from ferrule._trace import Value, arguments_by_name, dense_strides
@@ -48,12 +49,7 @@ def _count(recorder: "Recorder", most: Size, none: bool = True) -> Size:
     return low if low == high else _symbol(recorder, "the size found", low, high)
 
 
-def _record(
-    recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any, results: list[Value]
-) -> list[torch.Tensor]:
-    recorder.append(operator, args, kwargs, results)
-    recorder.calls[-1].measures = True
-    return list(map(recorder.stand_in, results))
+_record = functools.partial(_shapes.record, measures=True)
 
 
 def _dense(dtype: torch.dtype, sizes: Sequence[Size]) -> Value:
@@ -63,13 +59,13 @@ def _dense(dtype: torch.dtype, sizes: Sequence[Size]) -> Value:
 def _nonzero(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
     count = _count(recorder, args[0].numel())
     result = Value(torch.int64, [count, args[0].dim()], [1, count])  # eager stores it by columns
-    return _record(recorder, operator, args, kwargs, [result])[0]
+    return _record(recorder, operator, args, kwargs, [result])
 
 
 def _masked_select(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
     both = recorder.infer(aten.logical_and.default, args, {})
     result = _dense(args[0].dtype, [_count(recorder, both.numel())])
-    return _record(recorder, operator, args, kwargs, [result])[0]
+    return _record(recorder, operator, args, kwargs, [result])
 
 
 def _unique(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
@@ -92,7 +88,7 @@ def _unique(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: A
         _dense(torch.int64, places),
         _dense(torch.int64, [count]),
     ]
-    results = _record(recorder, operator, args, kwargs, values)
+    results = list(_record(recorder, operator, args, kwargs, values))
     for position, flag in ((1, "return_inverse"), (2, "return_counts")):
         if dim is None and not given.get(flag):
             results[position] = recorder.expand(None, results[position].new_empty, [0], {})
@@ -111,14 +107,14 @@ def _bincount(recorder: "Recorder", operator: Operator, args: list[Any], kwargs:
         dtype = torch.float32 if weights.dtype == torch.float32 else torch.float64
     low = least if isinstance(least, int) else 0
     result = _dense(dtype, [least if empty else _symbol(recorder, "the size found", low, None)])
-    return _record(recorder, operator, args, kwargs, [result])[0]
+    return _record(recorder, operator, args, kwargs, [result])
 
 
 def _repeats(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
     total = kwargs.get("output_size")
     if total is None:
         total = 0 if holds(args[0].numel() == 0) else _symbol(recorder, "the size found", 0, None)
-    return _record(recorder, operator, args, kwargs, [_dense(args[0].dtype, [total])])[0]
+    return _record(recorder, operator, args, kwargs, [_dense(args[0].dtype, [total])])
 
 
 def _is_mask(index: torch.Tensor | None) -> bool:

@@ -89,6 +89,7 @@ _EQUIVALENTS: dict[Operator, Callable[..., Any]] = {
     aten.native_batch_norm.default: _batch_norm,
     aten.lstm.input: _lstm,
     aten.istft.default: _complex.istft,
+    **_dropout.EQUIVALENTS,
 }
 
 

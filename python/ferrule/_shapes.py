@@ -42,11 +42,24 @@ _RESULTS: dict[Operator, Callable[..., list[Value]]] = {
 }
 
 
-def _record(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
-    values = _RESULTS[operator](**arguments_by_name(operator, args, kwargs))
-    recorder.append(operator, args, kwargs, values)
-    results = tuple(map(recorder.stand_in, values))
-    return results if len(results) > 1 else results[0]
+def record(
+    recorder: "Recorder",
+    operator: Operator,
+    args: list[Any],
+    kwargs: Any,
+    results: list[Value],
+    measures: bool = False,
+) -> Any:
+    """Records a call with these results, and returns a tensor, or a tuple of several."""
+    recorder.append(operator, args, kwargs, results)
+    recorder.calls[-1].measures = measures
+    tensors = tuple(map(recorder.stand_in, results))
+    return tensors if len(tensors) > 1 else tensors[0]
 
 
-RULES = dict.fromkeys(_RESULTS, _record)
+def _stated(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    results = _RESULTS[operator](**arguments_by_name(operator, args, kwargs))
+    return record(recorder, operator, args, kwargs, results)
+
+
+RULES = dict.fromkeys(_RESULTS, _stated)

@@ -1,4 +1,4 @@
-// Activation functions, softmax and dropout.
+// Activation functions and softmax.
 #include <cmath>
 #include <numbers>
 
@@ -70,15 +70,6 @@ Tensor logSoftmax(Call& call) {
   return shifted - log(exp(shifted).reduceKeeping(ScalarOp::Add, axes));
 }
 
-Results dropout(Call& call) {
-  const bool training = !call.has("train") || call.flag("train");
-  if (call.number("p") != 0 && training) {
-    refuse("dropout is in training mode; call model.eval() first");
-  }
-  const Tensor x = call.tensor("input");
-  return {x, x.with(call.builder().constant(1.0, DType::Bool, x.sizes()))};
-}
-
 Lowering activation(Tensor (*function)(const Tensor&)) {
   return [function](Call& call) { return function(call.operand("self")); };
 }
@@ -101,7 +92,6 @@ void addActivations(OperatorTable& table) {
   table.add("softmax.int _softmax", softmax);
   table.add("_safe_softmax", safeSoftmax);
   table.add("log_softmax.int _log_softmax", logSoftmax);
-  table.add("dropout feature_dropout alpha_dropout feature_alpha_dropout native_dropout", dropout);
 }
 
 }  // namespace ferrule::ops

@@ -102,10 +102,7 @@ Tensor likelihoodGradient(Call& call) {
   Tensor slope = -call.operand("grad_output");
   slope = slope.reshape(product(slope.sizes()) == 1 ? Shape() : perSample);
   if (call.integer("reduction") == kMean) slope = slope / call.operand("total_weight");
-  if (call.has("weight")) {
-    const Tensor weight = call.operand("weight").flatten();
-    slope = slope * read(weight, locateSlices(weight, 0, target));
-  }
+  if (call.has("weight")) slope = slope * take(call.operand("weight").flatten(), 0, target);
   const Tensor classes = target.broadcast(call.sizes()).positions(axis);
   return select(equal(classes, target), select(counts, slope, 0), 0);
 }

@@ -6,13 +6,10 @@
 namespace ferrule::ops {
 namespace {
 
-Tensor take(Call& call, const Tensor& x, int axis, const Tensor& index) {
-  return read(x, locateSlices(x, axis, checkedIndex(call, index, x.size(axis))));
-}
-
 Tensor embedding(Call& call) {
   call.ignore({"padding_idx", "scale_grad_by_freq", "sparse"});  // these shape only the gradient
-  return take(call, call.tensor("weight"), 0, call.tensor("indices"));
+  const Tensor table = call.tensor("weight");
+  return take(table, 0, checkedIndex(call, call.tensor("indices"), table.size(0)));
 }
 
 /// The bag of each of `count` entries. Entries after the last bag get the number of bags.
@@ -29,7 +26,8 @@ Tensor embeddingBag(Call& call) {
   call.ignore({"scale_grad_by_freq", "sparse", "include_last_offset"});
   const int64_t mode = call.integer("mode");
   const Tensor indices = call.tensor("indices", DType::I64);
-  Tensor rows = take(call, call.tensor("weight"), 0, indices).widen();
+  const Tensor table = call.tensor("weight");
+  Tensor rows = take(table, 0, checkedIndex(call, indices, table.size(0))).widen();
   if (call.has("per_sample_weights")) rows = rows * call.operand("per_sample_weights").unsqueeze(1);
   // One more bag than is returned takes the entries that count for nothing.
   const Expr bags = call.sizes().at(0);
@@ -47,8 +45,9 @@ Tensor embeddingBag(Call& call) {
 
 Tensor indexSelect(Call& call) {
   const Tensor x = call.tensor("self").atLeast1d();
-  const Tensor index = call.tensor("index").atLeast1d();
-  return take(call, x, call.axis("dim", x.rank()), index).reshape(call.sizes());
+  const int axis = call.axis("dim", x.rank());
+  const Tensor index = checkedIndex(call, call.tensor("index").atLeast1d(), x.size(axis));
+  return take(x, axis, index).reshape(call.sizes());
 }
 
 Tensor gather(Call& call) {
@@ -66,7 +65,7 @@ Tensor index(Call& call) {
 
 Tensor takeFlat(Call& call) {
   const Tensor x = call.tensor("self").flatten();
-  return read(x, locateSlices(x, 0, wrappedIndex(call, call.tensor("index"), x.size(0))));
+  return take(x, 0, wrappedIndex(call, call.tensor("index"), x.size(0)));
 }
 
 Tensor search(Call& call, Call::Name sequenceName) {

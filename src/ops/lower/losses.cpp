@@ -55,8 +55,8 @@ Tensor stateLabels(Call& call, const Tensor& scores, const Tensor& lengths) {
   const Expr longest = min(targets.size(-1), scores.size(1));
   const Tensor state = scores.full(0.0, {scores.size(0), 1, 2 * longest + 1}).positions(2);
   const Tensor place = start + state / 2;
-  const Tensor label = concatenated ? read(targets, locateSlices(targets, 0, place))
-                                    : takeAlong(targets.unsqueeze(1), 2, place);
+  const Tensor label =
+      concatenated ? take(targets, 0, place) : takeAlong(targets.unsqueeze(1), 2, place);
   const Tensor isTarget = equal(state & 1, 1) & less(state / 2, lengths);
   return checkedIndex(call, select(isTarget, label, call.tensor("blank", DType::I64)),
                       scores.size(2));

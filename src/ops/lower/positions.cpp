@@ -91,6 +91,10 @@ Tensor read(const Tensor& x, const Positions& positions) {
   return x.with(x.builder().gather(x.value(), positions.axes));
 }
 
+Tensor take(const Tensor& x, int axis, const Tensor& index) {
+  return read(x, locateSlices(x, axis, index));
+}
+
 Tensor write(const Tensor& x, const Positions& positions, const Tensor& updates,
              std::optional<ScalarOp> combine) {
   const DType dtype = combine ? computeType(x.dtype()) : x.dtype();

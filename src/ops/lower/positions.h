@@ -31,6 +31,8 @@ Tensor checkedIndex(Call& call, const Tensor& index, const Expr& size);
 bool isMask(const std::optional<Tensor>& index);
 
 Tensor read(const Tensor& x, const Positions& positions);
+/// The slices of `x` along one axis at these I64 positions, which are clamped.
+Tensor take(const Tensor& x, int axis, const Tensor& index);
 /// Later updates overwrite earlier ones, unless they are combined, which is done in F32 for the
 /// half types.
 Tensor write(const Tensor& x, const Positions& positions, const Tensor& updates,

@@ -23,10 +23,6 @@ struct Resize {
 
 using Filter = Tensor (*)(const Tensor& x, const Resize& resize);
 
-Tensor take(const Tensor& x, const Resize& resize, const Tensor& index) {
-  return read(x, locateSlices(x, resize.axis, index));  // which clamps the index
-}
-
 /// The distance in the input between two neighbours of the result.
 Tensor pitch(const Tensor& x, const Resize& resize, DType dtype) {
   const auto number = [&](const Expr& size) { return x.index(size, {}).cast(dtype); };
@@ -65,7 +61,7 @@ Tensor nearestAt(const Tensor& x, const Resize& resize, double offset) {
     distance = select(disregardsFactor(x, resize), pitch(x, bySizes, dtype), distance);
   }
   const Tensor position = (steps(x, resize, dtype) + offset) * distance;
-  return take(x, resize, position.cast(DType::F32).cast(DType::I64));
+  return take(x, resize.axis, position.cast(DType::F32).cast(DType::I64));
 }
 
 /// Where each element of the result lies in the input.
@@ -90,17 +86,17 @@ Tensor linear(const Tensor& x, const Resize& resize) {
       select(same, steps(x, resize, x.dtype()), maximum(sourcePosition(x, resize), 0));
   const auto [index, fraction] = splitPosition(position, resize);
   const Tensor weight = fraction.along(resize.axis, x.rank());
-  return multiplyAdd(take(x, resize, select(same, index, index + 1)), weight,
-                     take(x, resize, index) * (1 - weight));
+  return multiplyAdd(take(x, resize.axis, select(same, index, index + 1)), weight,
+                     take(x, resize.axis, index) * (1 - weight));
 }
 
 Tensor cubic(const Tensor& x, const Resize& resize) {
   const auto [index, fraction] = splitPosition(sourcePosition(x, resize), resize);
   const Tensor t = fraction.along(resize.axis, x.rank());
-  Tensor total = take(x, resize, index - 1) * cubicWeight(t + 1, kSharpCubic);
-  total = multiplyAdd(take(x, resize, index), cubicWeight(t, kSharpCubic), total);
-  total = multiplyAdd(take(x, resize, index + 1), cubicWeight(1 - t, kSharpCubic), total);
-  return multiplyAdd(take(x, resize, index + 2), cubicWeight(2 - t, kSharpCubic), total);
+  Tensor total = take(x, resize.axis, index - 1) * cubicWeight(t + 1, kSharpCubic);
+  total = multiplyAdd(take(x, resize.axis, index), cubicWeight(t, kSharpCubic), total);
+  total = multiplyAdd(take(x, resize.axis, index + 1), cubicWeight(1 - t, kSharpCubic), total);
+  return multiplyAdd(take(x, resize.axis, index + 2), cubicWeight(2 - t, kSharpCubic), total);
 }
 
 Tensor triangleWeight(const Tensor& distance) { return maximum(1 - distance, 0); }
@@ -147,7 +143,7 @@ Tensor antialiased(const Tensor& x, const Resize& resize) {
   Shape aligned = index.sizes();
   aligned.resize(x.rank() + 1 - resize.axis, 1);
   const Tensor weights = (raw / select(equal(total, 0), 1, total)).reshape(aligned);
-  return select(inside.reshape(aligned), take(x, resize, index) * weights, 0)
+  return select(inside.reshape(aligned), take(x, resize.axis, index) * weights, 0)
       .reduce(ScalarOp::Add, {resize.axis + 1});
 }
 

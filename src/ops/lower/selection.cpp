@@ -7,10 +7,6 @@
 namespace ferrule::ops {
 namespace {
 
-Tensor take(const Tensor& x, const Tensor& positions) {
-  return read(x, locateSlices(x, 0, positions));
-}
-
 Tensor countUpTo(const Tensor& mask) { return mask.cast(DType::I64).scan(ScalarOp::Add, 0); }
 
 /// The positions of a Bool vector's true elements, whose number becomes `count`.
@@ -42,7 +38,7 @@ Tensor maskedSelect(Call& call) {
   const Tensor mask = call.tensor("mask");
   if (mask.dtype() != DType::Bool) refuse("the mask must be a bool tensor");
   const Shape sizes = broadcastSizes(x.sizes(), mask.sizes());
-  return take(x.broadcast(sizes).flatten(),
+  return take(x.broadcast(sizes).flatten(), 0,
               truePositions(call, mask.broadcast(sizes).flatten(), call.sizes().at(0)));
 }
 
@@ -60,7 +56,7 @@ Tensor orderOfRows(const Tensor& rows) {
   const Tensor order = rows.with(builder.read(orderCell, unsorted.value()->type));
   const Tensor column = rows.with(builder.read(columnCell, last.value()->type));
   const Tensor keys = read(rows, locate(rows, {order, column})).widen();
-  builder.assign(orderCell, take(order, sortedOrder(keys, 0, false)).value());
+  builder.assign(orderCell, take(order, 0, sortedOrder(keys, 0, false)).value());
   builder.assign(columnCell, (column - 1).value());
   builder.end(less(0, column).value());
   return rows.with(builder.read(orderCell, unsorted.value()->type));
@@ -79,17 +75,17 @@ Results distinct(Call& call, bool sorts) {
   const Tensor at = x.index(Expr::variable(0, length), {length});
   const Tensor order = sorts ? orderOfRows(rows) : at;
 
-  const Tensor ordered = take(rows, order).widen();
-  const Tensor differs = notEqual(ordered, take(ordered, at - 1)).reduce(ScalarOp::Max, {1});
+  const Tensor ordered = take(rows, 0, order).widen();
+  const Tensor differs = notEqual(ordered, take(ordered, 0, at - 1)).reduce(ScalarOp::Max, {1});
   const Tensor startsRun = differs | equal(at, 0);
   const Expr count = call.sizes().at(axis);
   const Tensor starts = truePositions(call, startsRun, count);
   const Tensor places = write(at, locateSlices(at, 0, order), countUpTo(startsRun) - 1, {});
   const Tensor next = starts.positions(0) + 1;
   const Tensor ends =
-      select(less(next, x.index(count, {})), take(starts, next), x.index(length, {}));
+      select(less(next, x.index(count, {})), take(starts, 0, next), x.index(length, {}));
 
-  return {take(slices, take(order, starts)).moveAxis(0, axis), places.reshape(call.sizes(1)),
+  return {take(slices, 0, take(order, 0, starts)).moveAxis(0, axis), places.reshape(call.sizes(1)),
           ends - starts};
 }
 

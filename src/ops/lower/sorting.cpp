@@ -61,7 +61,7 @@ Tensor searchSorted(Call& call, const Tensor& sequence, const Tensor& values, bo
   Tensor high = values.index(length, values.sizes());
   for (auto steps = std::bit_width(static_cast<uint64_t>(longest)); steps > 0; --steps) {
     const Tensor middle = map(ScalarOp::ShiftRight, {low + high, 1});
-    const Tensor pivot = sequence.rank() == 1 ? read(sequence, locateSlices(sequence, 0, middle))
+    const Tensor pivot = sequence.rank() == 1 ? take(sequence, 0, middle)
                                               : takeAlong(sequence, sequence.rank() - 1, middle);
     const Tensor before =
         (right ? less(values, pivot) : lessEqual(values, pivot)) | equal(low, high);

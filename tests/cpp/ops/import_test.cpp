@@ -76,9 +76,9 @@ TEST(Import, CollectsEveryRefusalOnce) {
   EXPECT_EQ(refusalOf(R"(%a : f32[n, 4] = aten.mystery.default(self=%x) @ "a.py:1"
 %b : f32[n, 4] = aten.relu.default(self=%a) @ "a.py:2"
 %c : f32[n, 4] = aten.mystery.default(self=%b) @ "a.py:1"
-%d : f32[n, 4] = aten.dropout.default(input=%c, p=0.5, train=true) @ "a\n.py:3")"),
+%d : f32[n, 4] = aten.relu.default(self=%c, leak=0.5) @ "a\n.py:3")"),
             "aten.mystery.default\ta.py:1\tno lowering\n"
-            "aten.dropout.default\ta .py:3\tdropout is in training mode; call model.eval() first");
+            "aten.relu.default\ta .py:3\targument leak is supported only at its default");
 }
 
 TEST(Import, AcceptsAnUnreadArgumentOnlyAtItsDefault) {
