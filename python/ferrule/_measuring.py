@@ -4,6 +4,7 @@ Each such number becomes a symbol, which the program measures when it gets there
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -205,6 +206,24 @@ def _slice(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: An
     return recorder.record(operator, [*args[:2], *ends, *args[4:]], kwargs)
 
 
+def _tensor_split(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    """Eager reads the tensor of positions directly, where a trace has to ask for each number."""
+    tensor, cuts, dim = arguments_by_name(operator, args, kwargs).values()
+    if cuts.dtype != torch.int64 or cuts.dim() > 1 or tensor.dim() == 0:
+        return NotImplemented  # eager's own error
+
+    def split() -> Any:
+        if cuts.dim() == 1:
+            ends = [None, *(cut.item() for cut in cuts.unbind()), None]
+            return [aten.slice.Tensor(tensor, dim, *pair) for pair in itertools.pairwise(ends)]
+        if symbols_in(sections := cuts.item()):
+            reason = "the number of its results depends on a tensor's value; pass an int"
+            recorder.refuse(operator, reason)
+        return aten.tensor_split.sections(tensor, sections, dim)
+
+    return recorder.expand(None, split, [], {})
+
+
 def _squeeze(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
     tensor = args[0]
     axes = args[1] if len(args) > 1 else range(tensor.dim())
@@ -255,6 +274,7 @@ RULES: dict[Operator, Rule] = {
     **dict.fromkeys(_PUTS, _index_put),
     aten.select.int: _select,
     aten.slice.Tensor: _slice,
+    aten.tensor_split.tensor_indices_or_sections: _tensor_split,
     **dict.fromkeys((aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims), _squeeze),
     **dict.fromkeys(_RANGES, _constrain),
 }

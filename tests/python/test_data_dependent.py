@@ -110,6 +110,7 @@ CASES = {
     "tolist": lambda x: integers(x)[0].tolist(),
     "positions": lambda x: (x[count(x) - 3], x[count(x) - 3 :] + 1, x[: count(x).item()]),
     "split": lambda x: x.split([count(x).item(), 19 - count(x).item()]),
+    "tensor_split": lambda x: x.tensor_split(torch.stack([count(x) - 3, count(-x)])),
     "equal": lambda x: (torch.equal(x[:, 0], x[:, 0].abs()), torch.allclose(x, x + 1e-9)),
     "unique": lambda x: integers(rows(x)).unique(return_inverse=True, return_counts=True),
     "unique_rows": lambda x: (x[:, :2] > 0).unique(dim=0, return_inverse=True, return_counts=True),
@@ -244,6 +245,7 @@ def test_a_failed_assumption_names_its_line():
         (lambda x: x + 1 if x.sum() > 0 else x, "Python code depends on a tensor's values"),
         (lambda x: x * len(rows(x)), "Python code depends on a tensor's values"),
         (lambda x: (x[:, 0] > 0).nonzero().squeeze(), "rank of its result"),
+        (lambda x: x.tensor_split(count(x)), "number of its results"),
         (lambda x: rows(x)[:, :3].reshape(-1).zero_(), "shares memory"),
     ],
 )
