@@ -18,12 +18,12 @@ const OperatorTable& operatorTable() {
   static const OperatorTable table = [] {
     OperatorTable all;
     for (const auto addFamily :
-         {addActivations,   addArithmetic,   addAssembly,   addAttention,        addBackward,
-          addControl,       addConvolutions, addFactories,  addFourier,          addGathers,
-          addLinearAlgebra, addLogic,        addLosses,     addMatmuls,          addNormalizations,
-          addPools,         addRandom,       addReductions, addResampling,       addSampling,
-          addScatters,      addSelections,   addSorts,      addSpecialFunctions, addStatistics,
-          addUnaryMath,     addViews}) {
+         {addActivations,    addArithmetic,    addAssembly,     addAttention,  addBackward,
+          addBags,           addControl,       addConvolutions, addFactories,  addFourier,
+          addGathers,        addLinearAlgebra, addLogic,        addLosses,     addMatmuls,
+          addNormalizations, addPools,         addRandom,       addReductions, addResampling,
+          addSampling,       addScatters,      addSelections,   addSorts,      addSpecialFunctions,
+          addStatistics,     addUnaryMath,     addViews}) {
       addFamily(all);
     }
     return all;

@@ -46,6 +46,7 @@ void addArithmetic(OperatorTable& table);
 void addAssembly(OperatorTable& table);
 void addAttention(OperatorTable& table);
 void addBackward(OperatorTable& table);
+void addBags(OperatorTable& table);
 void addControl(OperatorTable& table);
 void addConvolutions(OperatorTable& table);
 void addFactories(OperatorTable& table);

@@ -91,8 +91,6 @@ BY_OPERATOR = {
     "squeeze.dims": {"dim": [0]},
     "view.*": {"size": [2, 8]},
 }
-# The other results of these are notes for the operator's own gradient, and are not specified.
-FIRST_RESULT_ONLY = {"_embedding_bag.default"}
 
 
 def name_of(operator):
@@ -115,8 +113,7 @@ def arguments_for(operator):
 @pytest.mark.parametrize("operator", list(core_operators()), ids=name_of)
 def test_compiles_and_matches_eager(operator):
     def call(arguments):
-        result = operator(**tree_map_only(torch.Tensor, torch.clone, arguments))
-        return result[0] if name_of(operator) in FIRST_RESULT_ONLY else result
+        return operator(**tree_map_only(torch.Tensor, torch.clone, arguments))
 
     arguments = dict(arguments_for(operator))
     actual, expected = ferrule.optimize(call, (arguments,))(arguments), call(arguments)

@@ -164,6 +164,58 @@ def test_embedding_and_cross_entropy():
     check(function, leaf(5, 20), leaf(12, 5), leaf(1, 5, 3, 4), ids, torch.rand(5))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_embedding_bags(dynamic):
+    def function(table, ids, offsets, weights):
+        return (
+            *(
+                F.embedding_bag(ids, table, offsets, mode=mode, **options)
+                for mode in ("sum", "mean", "max")
+                for options in ({}, {"padding_idx": 2, "include_last_offset": True})
+            ),
+            F.embedding_bag(ids, table, offsets, mode="sum", per_sample_weights=weights),
+            F.embedding_bag(
+                ids, table, offsets, mode="sum", per_sample_weights=weights, padding_idx=-1
+            ),
+            F.embedding_bag(ids, table, offsets, scale_grad_by_freq=True),
+            F.embedding_bag(ids.view(2, -1).int(), table, mode="max"),
+        )
+
+    table = torch.randn(5, 19).round()  # so that maxima tie
+    table[3, 0] = torch.nan
+    ids, offsets = torch.tensor([3, 1, 1, 2, 2, 4, 0, 3, 2, 1]), torch.tensor([0, 3, 3, 5, 10])
+    check(function, table.requires_grad_(), ids, offsets, leaf(10), dynamic=dynamic)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "mode"),
+    [((4, 5), "bilinear"), ((4, 1), "bicubic"), ((3, 4), "nearest"), ((3, 2, 4), "bilinear")],
+)
+def test_grid_sample(sizes, mode):
+    def function(image, grid):
+        cases = [("zeros", True), ("border", False), ("reflection", mode == "bicubic")]
+        return [F.grid_sample(image, grid, mode, *case) for case in cases]
+
+    grid = torch.randn(2, *[3] * len(sizes), len(sizes)) * 1.5
+    grid.view(-1)[:4] = torch.tensor([1, -1, -1, 1])
+    check(function, leaf(2, 3, *sizes), grid.requires_grad_())
+
+
+def test_distances():
+    def function(a, b):
+        orders = (0, 0.5, 1, 2, 3, torch.inf)
+        return [
+            torch.cdist(b, a[:1]),
+            *(torch.cdist(a, b.detach(), p) for p in orders),
+            *(torch.pdist(b, p) for p in orders),
+        ]
+
+    a, b = torch.randn(2, 3, 4).round(), torch.randn(5, 4).round()
+    b[0] = b[1] = a[0, 0]
+    a[1, 2, 1] = torch.nan
+    check(function, a.requires_grad_(), b.requires_grad_())
+
+
 def test_dynamic_shapes(captures):
     block = nn.Sequential(
         *(nn.Conv2d(3, 16, 3, 2, 1, bias=False), nn.BatchNorm2d(16), nn.ReLU(), nn.MaxPool2d(2)),

@@ -1,5 +1,7 @@
 // Gradients that have no exact or fast decomposition. Those of convolution, attention and pooling
 // are beside their operators.
+#include <cmath>
+
 #include "ops/lower/positions.h"
 #include "ops/table.h"
 
@@ -118,6 +120,57 @@ Results weightNormBackward(Call& call) {
   return {call.operand("saved_g") / norms * (gradient - direction * (along / norms)), along};
 }
 
+/// Older versions of torch have the shorter name.
+Call::Name incoming(Call& call) { return call.declares("grad") ? "grad" : "grad_output"; }
+
+/// The gradient of some rows, given their differences from each of some others, their distances
+/// from those, and the gradient of the distances.
+Tensor throughDistances(const Tensor& difference, double order, const Tensor& distances,
+                        const Tensor& gradient) {
+  const Tensor distance = distances.unsqueeze(distances.rank());
+  const Tensor sign = select(less(0, difference), 1, select(less(difference, 0), -1, difference));
+  const Tensor slope = [&] {
+    if (order == 1) return sign;
+    if (order == 2) return select(equal(distance, 0), 0, difference / distance);
+    if (std::isinf(order)) {
+      const Tensor gap = abs(distance - abs(difference));
+      return sign * select(less(0, gap), 0, gap + 1);  // which keeps a NaN
+    }
+    const Tensor power = map(ScalarOp::Pow, {abs(difference) / distance, order - 1});
+    return select(equal(distance, 0) | equal(difference, 0), 0, sign * power);
+  }();
+  const Tensor terms = slope * gradient.unsqueeze(gradient.rank());
+  return terms.reduce(ScalarOp::Add, {terms.rank() - 2});
+}
+
+Tensor crossDistanceGradient(Call& call) {
+  const Tensor a = call.operand("x1");
+  const Tensor distances = call.operand("cdist");
+  const double order = call.number("p");
+  const Tensor b = call.operand("x2");
+  const Tensor difference = a.unsqueeze(a.rank() - 1) - b.unsqueeze(b.rank() - 2);
+  const Tensor result =
+      throughDistances(difference, order, distances, call.operand(incoming(call)));
+  return order == 0 || distances.isEmpty() ? a.full(0.0, call.sizes()) : result;
+}
+
+/// The distances are listed row by row, from above the diagonal of their matrix.
+Tensor ownDistanceGradient(Call& call) {
+  const Tensor x = call.operand("self");
+  const double order = call.number("p");
+  const Tensor pairs = x.full(0.0, {x.size(0), x.size(0)});
+  const Tensor row = minimum(pairs.positions(0), pairs.positions(1));
+  const Tensor column = maximum(pairs.positions(0), pairs.positions(1));
+  const Tensor place = row * x.index(x.size(0), {}) + column - (row + 1) * (row + 2) / 2;
+  const auto square = [&](Call::Name name) {
+    return select(equal(row, column), 0, take(call.operand(name), 0, place));
+  };
+  const Tensor difference = select(equal(row, column).unsqueeze(2), 0, x.unsqueeze(1) - x);
+  const Tensor result =
+      throughDistances(difference, order, square("pdist"), square(incoming(call)));
+  return order == 0 ? x.full(0.0, x.sizes()) : result;
+}
+
 }  // namespace
 
 void addBackward(OperatorTable& table) {
@@ -125,6 +178,8 @@ void addBackward(OperatorTable& table) {
   table.add("native_layer_norm_backward", layerNormGradients);
   table.add("native_group_norm_backward", groupNormGradients);
   table.add("native_batch_norm_backward", batchNormGradients);
+  table.add("_cdist_backward", crossDistanceGradient);
+  table.add("_pdist_backward", ownDistanceGradient);
   table.add("nll_loss_backward nll_loss2d_backward", likelihoodGradient);
 }
 

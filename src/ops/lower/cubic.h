@@ -15,4 +15,11 @@ inline Tensor cubicWeight(const Tensor& distance, double slope) {
                 ((slope * t - 5 * slope) * t + 8 * slope) * t - 4 * slope);
 }
 
+/// The derivative of `cubicWeight` by the distance.
+inline Tensor cubicWeightDerivative(const Tensor& distance, double slope) {
+  const Tensor& t = distance;
+  return select(less(t, 1), (3 * (slope + 2) * t - 2 * (slope + 3)) * t,
+                (3 * slope * t - 10 * slope) * t + 8 * slope);
+}
+
 }  // namespace ferrule::ops

@@ -147,15 +147,20 @@ Tensor renormalizeRows(Call& call) {
 }
 
 /// From each row of `a` to each row of `b`.
-Tensor distances(const Tensor& a, const Tensor& b, double order) {
-  const Tensor differences = a.unsqueeze(a.rank() - 1) - b.unsqueeze(b.rank() - 2);
-  const Tensor result = norm(differences, order, {differences.rank() - 1});
+Tensor distances(const Tensor& a, const Tensor& b, double order, bool skipsNan = false) {
+  Tensor differences = a.unsqueeze(a.rank() - 1) - b.unsqueeze(b.rank() - 2);
+  if (skipsNan) differences = select(isNan(differences), 0, differences);
+  // Unlike a norm, a distance of order 0 keeps NaN.
+  if (order == 0) differences = select(less(0, abs(differences)), 1, differences);
+  const Tensor result = norm(differences, order == 0 ? 1 : order, {differences.rank() - 1});
   return differences.isEmpty() ? a.full(0.0, result.sizes()) : result;
 }
 
 Tensor crossDistances(Call& call) {
   call.ignore({"compute_mode"});  // it permits a faster, less exact method
-  return distances(call.operand("x1"), call.operand("x2"), call.number("p"));
+  const double order = call.number("p");
+  // Here, though not in pdist, eager's maximum passes over NaN.
+  return distances(call.operand("x1"), call.operand("x2"), order, std::isinf(order));
 }
 
 /// The distances above the diagonal, row by row. The others go to a spare last place.
