@@ -22,6 +22,8 @@ bool hasSymbols(const std::vector<Expr>& exprs) {
 std::vector<Expr> positionExprs(Value value) {
   if (const auto* view = value->as<prim::View>()) return view->index;
   if (const auto* index = value->as<prim::Index>()) return {index->value};
+  if (const auto* walk = value->as<prim::Coiterate>()) return walk->extents;
+  if (const auto* product = value->as<prim::SparseProduct>()) return {product->columns};
   return {};
 }
 
@@ -72,7 +74,13 @@ std::optional<Expr> asIndex(Value value) {
 }
 
 bool isContraction(Value value) {
-  return value->is<prim::Matmul, prim::Convolution, prim::Attention>();
+  return value->is<prim::Matmul, prim::Convolution, prim::Attention, prim::SparseMatmul,
+                   prim::SampledMatmul>();
+}
+
+bool isSparse(Value value) {
+  return value->is<prim::Owners, prim::SparseMatmul, prim::SampledMatmul, prim::SparseProduct,
+                   prim::Byproduct, prim::Coiterate>();
 }
 
 bool isEffect(Value value) {

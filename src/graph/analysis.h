@@ -25,13 +25,16 @@ bool variesAlong(Value value, int axis);
 /// The elements of an Index or an I64 Constant, in the node's axis variables.
 std::optional<Expr> asIndex(Value value);
 
-/// Whether the node is a Matmul, a Convolution or an Attention.
+/// Whether the node is a product, dense or sparse, whose kernel takes an epilogue.
 bool isContraction(Value value);
+
+/// Whether the node walks the arrays of a sparse tensor.
+bool isSparse(Value value);
 
 /// Whether the node is needed even though nothing uses it.
 bool isEffect(Value value);
 
-/// The expressions of a View or an Index.
+/// The expressions in the node's primitive, such as those of a View or an Index.
 std::vector<Expr> positionExprs(Value value);
 
 /// The ids of the symbols in the expression that are set during the call.

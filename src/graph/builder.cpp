@@ -38,7 +38,10 @@ Value GraphBuilder::add(Primitive primitive, std::vector<Value> operands, Tensor
       Node{id, std::move(primitive), std::move(operands), std::move(type), source_});
   verify(*node);
   if (isEffect(node.get()) || node->is<prim::Cell>()) return addEffect(std::move(node));
-  if (const Value simpler = simplify(node->primitive, node->operands, node->type)) return simpler;
+  // Tensors without entries still have rows to walk and positions to check.
+  const Value simpler =
+      isSparse(node.get()) ? nullptr : simplify(node->primitive, node->operands, node->type);
+  if (simpler != nullptr) return simpler;
   std::ostringstream key;
   key << node->type << node->primitive;
   for (const Value operand : node->operands) key << '%' << operand->id;

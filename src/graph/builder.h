@@ -63,9 +63,12 @@ class GraphBuilder {
   bool isUnmeasured(const Expr& size) const;
   /// Makes `size` the I64 `value` of rank 0. If it is known already, the two must be equal.
   void measure(Value value, const Expr& size, const std::string& problem);
+  /// A size that is the I64 `value` of rank 0, which must not be negative.
+  Expr measure(Value value, int64_t hint);
   /// The nodes up to `end` run if the Bool of rank 0 is true, and again while `repeat` is.
   void begin(Value condition);
   void end(Value repeat);
+  bool inRegion() const { return !regions_.empty(); }
   void assign(int cell, Value value);
   Value read(int cell, TensorType type);
 
@@ -73,7 +76,7 @@ class GraphBuilder {
   Value addEffect(std::unique_ptr<Node> node);
   /// Checks at run time that sizes which depend on data agree, or else that `a` is `exception`.
   void assumeEqual(const Expr& a, const Expr& b, std::optional<int64_t> exception = {});
-  /// Whether the size depends on data and can be 0.
+  /// Whether the size depends on data or on a number of entries, and can be 0.
   bool mayVanish(const Expr& size) const;
   /// The same elements, with a zero in place of each of these axes that is empty.
   Value neverEmpty(Value source, const std::vector<int>& axes);
@@ -92,7 +95,8 @@ class GraphBuilder {
   std::unordered_map<std::string, Value> known_;
   std::vector<int> regions_;  ///< the id of each open Begin
   std::set<int> measured_;
-  std::vector<Signature::Guard> waiting_;  ///< assumptions about symbols not yet measured
+  std::unordered_map<Value, Expr> counts_;  ///< the size that each value was measured as
+  std::vector<Signature::Guard> waiting_;   ///< assumptions about symbols not yet measured
 };
 
 }  // namespace ferrule

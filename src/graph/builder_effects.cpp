@@ -11,6 +11,7 @@ Value GraphBuilder::addEffect(std::unique_ptr<Node> node) {
   if (node->is<prim::Begin>()) regions_.push_back(node->id);
   if (node->is<prim::End>() && !regions_.empty()) {
     std::erase_if(known_, [&](const auto& entry) { return entry.second->id > regions_.back(); });
+    counts_.clear();
     regions_.pop_back();
   }
   return graph_.nodes.emplace_back(std::move(node)).get();
@@ -61,6 +62,18 @@ void GraphBuilder::measure(Value value, const Expr& size, const std::string& pro
   for (const auto& [margin, text] : std::exchange(waiting_, {})) assume(margin, text);
 }
 
+Expr GraphBuilder::measure(Value value, int64_t hint) {
+  const auto* known = value->as<prim::Constant>();
+  if (known != nullptr) return std::get<int64_t>(known->value);
+  const auto [found, fresh] = counts_.try_emplace(value);
+  if (!fresh) return found->second;
+  const int id = static_cast<int>(graph_.symbols.size());
+  found->second = Expr::symbol(id, 0, Expr::kUnbounded, std::max<int64_t>(hint, 2));
+  graph_.symbols.push_back({"the number of entries at " + source_, found->second, true});
+  measure(value, found->second, "too many entries at " + source_);
+  return found->second;
+}
+
 void GraphBuilder::begin(Value condition) {
   add(prim::Begin{}, {cast(condition, DType::I64)}, {DType::I64, {}});
 }
@@ -76,7 +89,10 @@ Value GraphBuilder::read(int cell, TensorType type) {
 }
 
 bool GraphBuilder::mayVanish(const Expr& size) const {
-  return !size.constant() && !measuredSymbols(graph_, size).empty() && !provablyLessEqual(1, size);
+  bool counted = !measuredSymbols(graph_, size).empty();
+  size.forEachAtom(
+      [&](const Atom& atom) { counted |= atom.kind == Atom::Kind::Symbol && atom.min < 1; });
+  return counted && !provablyLessEqual(1, size);
 }
 
 std::vector<int> GraphBuilder::vanishingAxes(Value source, const Shape& read) const {

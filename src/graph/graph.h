@@ -15,16 +15,19 @@
 namespace ferrule {
 
 /// How a tensor is stored, level by level. No levels means dense; the strides of a dense tensor
-/// are the scheduler's choice and no part of its type.
+/// are the scheduler's choice and no part of its type. docs/sparse.md describes the levels.
 struct Layout {
   enum class Format : uint8_t { Dense, Compressed, Singleton };
   struct Level {
     Format format = Format::Dense;
     int axis = 0;
+    /// The level counts blocks of this length. A later dense level runs within the block.
     int64_t block = 1;
     bool operator==(const Level&) const = default;
   };
   std::vector<Level> levels;
+  /// The entries are in the order of the levels, and no two have the same coordinates.
+  bool ordered = true;
 
   bool isDense() const { return levels.empty(); }
   bool operator==(const Layout&) const = default;
@@ -132,6 +135,48 @@ struct Attention {
   bool withTotals = false;
 };
 
+// Sparse tensors are their arrays. `positions` is I32 or I64 [R + 1]: row r owns the entries from
+// `positions[r]` up to `positions[r + 1]`. `coordinates` is I32 or I64 [entries]. These primitives
+// never leave their operands, whatever those hold, and any of their sizes may be 0. Those with a
+// `name` fail the call, with the messages of `graph/malformed.h`, unless the positions rise from 0
+// to the number of entries and the coordinates are in range.
+
+/// (positions): I64 [entries], the row that owns each entry.
+struct Owners {
+  std::string name;
+};
+/// (positions, values [entries, H, M, K], coordinates, dense [C, H, K, N]) gives [R, H, M, N]: over
+/// each row's entries e and over k, the fold of `values[e, h, m, k] * dense[coordinates[e], h, k,
+/// n]`. Without the last two operands it folds the values alone, and K and N are 1. An empty row
+/// gives the identity of `op`, which is Add, Mul, Min or Max.
+struct SparseMatmul {
+  ScalarOp op;
+  std::string name;
+};
+/// (positions, coordinates, a [R, M, K], b [C, N, K]) gives [entries, M, N], in F32 or F64: for
+/// entry e of row r, `a[r]` times the transpose of `b[coordinates[e]]`.
+struct SampledMatmul {
+  std::string name;
+};
+enum class ProductPhase : uint8_t;
+/// One phase of the product of two matrices with compressed rows; see `graph/sparse_product.h`.
+struct SparseProduct {
+  ProductPhase phase;
+  Expr columns;
+  std::string leftName;
+  std::string rightName;
+};
+/// (node): a second result that the kernel of that node writes.
+struct Byproduct {};
+/// Walks ordered sparse tensors together, in loops that MLIR's Sparsifier writes. The `axis` of a
+/// level is its loop. `graph/coiteration.h` describes the operands and results.
+struct Coiterate {
+  std::vector<Layout> layouts;
+  Shape extents;  ///< of the loops
+  bool unites;    ///< visits the entries of any tensor, not only those of all
+  bool counts;    ///< only counts the visits
+};
+
 // Effects. They happen in the order of the nodes, and nothing uses their results. All but Assign
 // take one I64 of rank 0.
 
@@ -160,7 +205,9 @@ using Primitive =
     std::variant<prim::Input, prim::Constant, prim::Undefined, prim::Index, prim::Map, prim::Check,
                  prim::View, prim::Gather, prim::Scatter, prim::Reduce, prim::Scan, prim::Sort,
                  prim::Sweep, prim::Copy, prim::Matmul, prim::Convolution, prim::Attention,
-                 prim::Assert, prim::Measure, prim::Begin, prim::End, prim::Assign, prim::Cell>;
+                 prim::Owners, prim::SparseMatmul, prim::SampledMatmul, prim::SparseProduct,
+                 prim::Byproduct, prim::Coiterate, prim::Assert, prim::Measure, prim::Begin,
+                 prim::End, prim::Assign, prim::Cell>;
 
 struct Node;
 /// A node is its one result. The graph owns it.
@@ -231,6 +278,7 @@ struct Graph : Signature {
   std::vector<Update> updates;
 };
 
+std::ostream& operator<<(std::ostream& out, const Layout& layout);
 std::ostream& operator<<(std::ostream& out, const TensorType& type);
 std::ostream& operator<<(std::ostream& out, const Primitive& primitive);
 std::ostream& operator<<(std::ostream& out, const Graph& graph);

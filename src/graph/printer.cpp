@@ -1,4 +1,5 @@
 // The graph IR as text, for dumps and tests, and as the builder's key for identical nodes.
+#include <array>
 #include <iomanip>
 #include <ostream>
 
@@ -41,6 +42,22 @@ struct PrimitivePrinter {
     out << "attention" << (p.causal ? " causal " : " ") << Scalar(p.scale)
         << (p.withTotals ? " with totals" : "");
   }
+  void operator()(const prim::Owners& p) const { out << "owners " << std::quoted(p.name); }
+  void operator()(const prim::SparseMatmul& p) const {
+    out << "sparse_matmul " << p.op << ' ' << std::quoted(p.name);
+  }
+  void operator()(const prim::SampledMatmul& p) const {
+    out << "sampled_matmul " << std::quoted(p.name);
+  }
+  void operator()(const prim::SparseProduct& p) const {
+    out << "sparse_product " << static_cast<int>(p.phase) << ' ' << p.columns << ' '
+        << std::quoted(p.leftName) << ' ' << std::quoted(p.rightName);
+  }
+  void operator()(const prim::Byproduct&) const { out << "byproduct"; }
+  void operator()(const prim::Coiterate& p) const {
+    out << (p.counts ? "sparsifier_count " : "sparsifier ") << (p.unites ? "any " : "all ")
+        << join(p.layouts, " ") << " [" << join(p.extents) << ']';
+  }
   void operator()(const prim::Assert&) const { out << "assert"; }
   void operator()(const prim::Measure& p) const { out << "measure " << p.symbol; }
   void operator()(const prim::Begin&) const { out << "begin"; }
@@ -51,12 +68,19 @@ struct PrimitivePrinter {
 
 }  // namespace
 
+std::ostream& operator<<(std::ostream& out, const Layout& layout) {
+  constexpr std::array kFormats = {"dense", "compressed", "singleton"};
+  std::vector<std::string> levels;
+  for (const auto& [format, axis, block] : layout.levels) {
+    levels.push_back(concat(kFormats.at(static_cast<size_t>(format)), ' ', axis));
+    if (block != 1) levels.back() += concat(" / ", block);
+  }
+  return out << '{' << join(levels) << (layout.ordered ? "}" : "} unordered");
+}
+
 std::ostream& operator<<(std::ostream& out, const TensorType& type) {
   out << type.dtype << '[' << join(type.sizes) << ']';
-  for (const Layout::Level& level : type.layout.levels) {
-    out << ' ' << "dcs"[static_cast<int>(level.format)] << level.axis << ':' << level.block;
-  }
-  return out;
+  return type.layout.isDense() ? out : out << ' ' << type.layout;
 }
 
 std::ostream& operator<<(std::ostream& out, const Primitive& primitive) {

@@ -143,6 +143,48 @@ class NodeVerifier {
     matches(3, operand(3)->dtype() == DType::Bool ? DType::Bool : node_.dtype(), scores);
   }
 
+  void operator()(const prim::Owners&) const {
+    takes(1);
+    isIndexVector(0);
+    require(node_.rank() == 1 && node_.dtype() == DType::I64, "owners are an i64 vector");
+  }
+
+  void operator()(const prim::SparseMatmul& matmul) const {
+    require(node_.operands.size() == 2 || node_.operands.size() == 4, "two or four operands");
+    require(node_.rank() == 4 && operand(1)->rank() == 4, "wrong rank");
+    hasPositions(node_.size(0));
+    folds(matmul.op);
+    const Expr& entries = operand(1)->size(0);
+    const Expr& depth = operand(1)->size(3);
+    matches(1, node_.dtype(), {entries, node_.size(1), node_.size(2), depth});
+    if (node_.operands.size() == 2) return require(depth == 1 && node_.size(3) == 1, "K, N not 1");
+    isIndexVector(2);
+    require(mayEqual(operand(2)->size(0), entries) && operand(3)->rank() == 4, "wrong sizes");
+    matches(3, node_.dtype(), {operand(3)->size(0), node_.size(1), depth, node_.size(3)});
+  }
+
+  void operator()(const prim::SampledMatmul&) const {
+    takes(4);
+    require(accepts(ScalarOp::Fma, node_.dtype()), "f32 or f64 only");
+    require(node_.rank() == 3 && operand(2)->rank() == 3 && operand(3)->rank() == 3, "wrong rank");
+    hasPositions(operand(2)->size(0));
+    isIndexVector(1);
+    require(mayEqual(operand(1)->size(0), node_.size(0)), "counts differ");
+    matches(2, node_.dtype(), {operand(2)->size(0), node_.size(1), operand(3)->size(2)});
+    matches(3, node_.dtype(), {operand(3)->size(0), node_.size(2), operand(2)->size(2)});
+  }
+
+  void operator()(const prim::SparseProduct&) const {
+    require(node_.operands.size() >= 4, "the arrays of two matrices");
+    for (size_t i = 0; i < 4; ++i) isIndexVector(i);
+  }
+
+  void operator()(const prim::Byproduct&) const { takes(1); }
+
+  void operator()(const prim::Coiterate& walk) const {
+    require(!walk.layouts.empty() && node_.dtype() == DType::I64, "a walk gives i64");
+  }
+
   void operator()(const prim::Assert&) const { takesInteger(); }
   void operator()(const prim::Measure&) const { takesInteger(); }
   void operator()(const prim::Begin&) const { takesInteger(); }
@@ -154,6 +196,17 @@ class NodeVerifier {
   void takesInteger() const {
     takes(1);
     matches(0, DType::I64, {});
+  }
+
+  void isIndexVector(size_t i) const {
+    const DType dtype = operand(i)->dtype();
+    require(operand(i)->rank() == 1 && (dtype == DType::I32 || dtype == DType::I64),
+            "positions and coordinates are vectors of i32 or i64");
+  }
+
+  void hasPositions(const Expr& rows) const {
+    isIndexVector(0);
+    require(mayEqual(operand(0)->size(0), rows + 1), "one position more than rows");
   }
 
   Value operand(size_t i) const { return node_.operands.at(i); }

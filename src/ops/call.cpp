@@ -14,17 +14,32 @@ int64_t fixed(const Expr& size, std::string_view what) {
 }
 
 Call::Call(GraphBuilder& builder, const ParsedGraph& graph, const ParsedGraph::Call& text,
-           std::span<const Value> values)
+           std::span<const Value> values, SparseTensors* sparse)
     : builder_(builder),
       graph_(graph),
       text_(text),
       values_(values),
+      sparse_(sparse),
       read_(text.arguments.size()) {}
 
-const ParsedGraph::Tensor& Call::result(size_t position) const {
+TensorId Call::resultId(size_t position) const {
   const auto id = position < resultCount() ? text_.results[position] : std::nullopt;
   if (!id) throw MalformedLine(text_.line, concat(text_.op, ": result ", position, " is missing"));
-  return graph_[*id];
+  return *id;
+}
+
+const ParsedGraph::Tensor& Call::result(size_t position) const {
+  return graph_[resultId(position)];
+}
+
+SparseTensors& Call::sparse() const {
+  if (sparse_ == nullptr) refuse("complex sparse tensors are not supported");
+  return *sparse_;
+}
+
+Tensor Call::valueOf(TensorId id) const {
+  if (!graph_[id].layout.isDense()) refuse("a sparse operand is not supported");
+  return {builder_, values_[id.position]};
 }
 
 DType Call::dtype(size_t position) const {
@@ -93,6 +108,12 @@ void Call::readTensorOptions() {
 }
 
 Tensor Call::tensor(Name name) { return valueOf(expect<TensorId>(read(name), name, "a tensor")); }
+
+std::vector<TensorId> Call::ids(Name name) {
+  std::vector<TensorId> list;
+  for (const Literal& item : items(name)) list.push_back(expect<TensorId>(item, name, "tensors"));
+  return list;
+}
 
 std::vector<Tensor> Call::tensors(Name name) {
   std::vector<Tensor> list;

@@ -24,13 +24,15 @@ template <typename... Parts>
 /// The value of a size that the lowering needs at compile time; refuses if it varies.
 int64_t fixed(const Expr& size, std::string_view what);
 
+class SparseTensors;
+
 class Call {
  public:
   using Name = std::string_view;
 
   /// `values` holds the graph's value for each of `graph.tensors` that is defined so far.
   Call(GraphBuilder& builder, const ParsedGraph& graph, const ParsedGraph::Call& text,
-       std::span<const Value> values);
+       std::span<const Value> values, SparseTensors* sparse = nullptr);
 
   GraphBuilder& builder() const { return builder_; }
 
@@ -40,6 +42,14 @@ class Call {
   const Shape& sizes(size_t result = 0) const;
   int rank() const { return static_cast<int>(sizes().size()); }
   bool isUsed(size_t result) const;
+  const ParsedGraph::Tensor& result(size_t position) const;
+
+  /// The graph's sparse tensors, if this operator may read and define them.
+  SparseTensors& sparse() const;
+  /// The tensors, dense or sparse, that an argument is or lists.
+  std::vector<TensorId> ids(Name name);
+  TensorId resultId(size_t position) const;
+  Tensor valueOf(TensorId id) const;
 
   /// Whether this overload has the argument. It does not count as reading it.
   bool declares(Name name) const;
@@ -107,17 +117,16 @@ class Call {
   void refuseUnreadArguments() const;
 
  private:
-  const ParsedGraph::Tensor& result(size_t position) const;
   const Literal& read(Name name);
   std::span<const Literal> items(Name name);
   template <typename T>
   const T& expect(const Literal& literal, Name name, std::string_view kind) const;
-  Tensor valueOf(TensorId id) const { return {builder_, values_[id.position]}; }
 
   GraphBuilder& builder_;
   const ParsedGraph& graph_;
   const ParsedGraph::Call& text_;
   std::span<const Value> values_;
+  SparseTensors* sparse_;
   std::vector<bool> read_;
 };
 

@@ -79,9 +79,9 @@ class Parser {
     const int64_t low = in_.acceptWord("any") ? std::numeric_limits<int64_t>::min() : in_.integer();
     const int64_t high = in_.acceptWord("inf") ? Expr::kUnbounded : in_.integer();
     const int64_t hint = in_.integer();
-    if ((low < 1 && !measured) || high < low || hint < 1) {
+    if ((low < 0 && !measured) || high < low || hint < 1) {
       in_.fail(
-          concat("a symbol needs ", measured ? "" : "1 <= ", "MIN <= MAX and a positive HINT"));
+          concat("a symbol needs ", measured ? "" : "0 <= ", "MIN <= MAX and a positive HINT"));
     }
     const Expr value = Expr::symbol(static_cast<int>(graph_.symbols.size()), low, high, hint);
     if (!symbols_.emplace(name, value).second) in_.fail(concat(name, " is defined twice"));
@@ -118,7 +118,7 @@ class Parser {
     const auto same = [](const Expr& a, const Expr& b) {
       return !a.constant() || !b.constant() || a == b;
     };
-    if (graph_[target].dtypeName != graph_[value].dtypeName ||
+    if (graph_[target].dtypeName != graph_[value].dtypeName || !graph_[value].layout.isDense() ||
         !std::ranges::equal(graph_[target].sizes, graph_[value].sizes, same)) {
       in_.fail("an update must keep the input's dtype and sizes");
     }
@@ -217,11 +217,43 @@ class Parser {
   ParsedGraph::Tensor typed() {
     in_.expect(":");
     std::string dtypeName(in_.word("a dtype"));
-    return {std::move(dtypeName), shape()};
+    ParsedGraph::Tensor tensor{std::move(dtypeName), shape()};
+    if (in_.accept("{")) sparse(tensor);
+    return tensor;
+  }
+
+  void sparse(ParsedGraph::Tensor& tensor) {
+    std::vector<Layout::Level>& levels = tensor.layout.levels;
+    separated("}", [&] {
+      if (levels.size() == kMaxRank + 2) in_.fail("a layout has too many levels");
+      levels.push_back(level(std::ssize(tensor.sizes)));
+    });
+    if (levels.empty()) in_.fail("a layout needs a level");
+    tensor.layout.ordered = !in_.acceptWord("unordered");
+    in_.expectWord("entries");
+    tensor.entries = size();
+  }
+
+  Layout::Level level(int64_t rank) {
+    using enum Layout::Format;
+    Layout::Format format = Singleton;
+    if (in_.acceptWord("dense")) {
+      format = Dense;
+    } else if (in_.acceptWord("compressed")) {
+      format = Compressed;
+    } else {
+      in_.expectWord("singleton");
+    }
+    const int64_t axis = in_.integer();
+    const int64_t block = in_.accept("/") ? in_.integer() : 1;
+    if (axis < 0 || axis >= rank || block < 1) in_.fail("a level's axis or block is out of range");
+    return {format, static_cast<int>(axis), block};
   }
 
   Shape strides(TensorId id) {
     in_.expectWord("strides");
+    if (!graph_[id].layout.isDense())
+      in_.fail("a sparse tensor crosses the boundary as its arrays");
     Shape steps = shape();
     const size_t rank = graph_[id].sizes.size();
     if (steps.size() != rank) in_.fail(concat(steps.size(), " strides for ", rank, " axes"));

@@ -40,6 +40,8 @@ struct ParsedGraph {
     std::string dtypeName;  ///< as written: it may be one that Ferrule lacks
     Shape sizes;
     bool used = true;  ///< false for `_`
+    Layout layout = {};
+    Expr entries = {};  ///< of a sparse tensor, in each matrix of its batch
   };
   struct Input {
     TensorId tensor;

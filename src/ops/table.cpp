@@ -23,7 +23,7 @@ const OperatorTable& operatorTable() {
           addGathers,        addLinearAlgebra, addLogic,        addLosses,     addMatmuls,
           addNormalizations, addPools,         addRandom,       addReductions, addResampling,
           addSampling,       addScatters,      addSelections,   addSorts,      addSpecialFunctions,
-          addStatistics,     addUnaryMath,     addViews}) {
+          addStatistics,     addUnaryMath,     addViews,        addSparse}) {
       addFamily(all);
     }
     return all;

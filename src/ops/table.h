@@ -65,6 +65,7 @@ void addSampling(OperatorTable& table);
 void addScatters(OperatorTable& table);
 void addSelections(OperatorTable& table);
 void addSorts(OperatorTable& table);
+void addSparse(OperatorTable& table);
 void addSpecialFunctions(OperatorTable& table);
 void addStatistics(OperatorTable& table);
 void addUnaryMath(OperatorTable& table);

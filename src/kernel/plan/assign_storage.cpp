@@ -12,6 +12,11 @@ constexpr int kNone = -1;
 
 std::vector<int> rowMajor(Value value) { return axisRange(0, value->rank()); }
 
+bool hasOwnSchedule(Value value) {
+  return isContraction(value) || isSparse(value) ||
+         value->is<prim::Scan, prim::Sort, prim::Sweep>();
+}
+
 /// The offset of each element when the axes are nested in this order.
 Expr denseOffset(Value value, const std::vector<int>& order) {
   Expr offset;
@@ -168,8 +173,7 @@ class Assigner {
   }
 
   std::vector<int> chooseOrder(Value value) {
-    if (isContraction(value) || value->is<prim::Scan, prim::Sort, prim::Sweep>())
-      return rowMajor(value);
+    if (hasOwnSchedule(value)) return rowMajor(value);
     if (value->is<prim::Scatter>()) {
       const bool filled = value->operands[0]->is<prim::Constant, prim::Undefined>();
       const Value model = value->operands[filled ? 1 : 0];
@@ -228,7 +232,7 @@ class Assigner {
     }
     if (value->is<prim::Scatter>()) {
       scatter(value, chosen);
-    } else if (isContraction(value) || value->is<prim::Scan, prim::Sort, prim::Sweep>()) {
+    } else if (hasOwnSchedule(value)) {
       add({value, {{value, chosen, true}}, axisVariables(value->sizes())}, value);
     } else if (!value->is<prim::Undefined>()) {
       add({nullptr, {{value, chosen, true}}}, value);

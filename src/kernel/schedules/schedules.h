@@ -17,5 +17,8 @@ void scheduleMatmul(Writer& writer);
 void scheduleConvolution(Writer& writer);
 void scheduleDepthwise(Writer& writer);
 void scheduleAttention(Writer& writer);
+void scheduleOwners(Writer& writer);
+void scheduleSparseMatmul(Writer& writer);
+void scheduleSampledMatmul(Writer& writer);
 
 }  // namespace ferrule::kernel

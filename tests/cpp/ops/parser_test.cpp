@@ -92,7 +92,7 @@ TEST(Parser, NamesTheLineAndTheProblem) {
       {"= op(a=99999999999999999999)", "fits in 64 bits"},
       {"= op(a=9223372036854775807 * 2)", "too large"},
       {"= op() extra", "the end of the line"},
-      {"symbol m \"m\" 0 4 2", "1 <= MIN"},
+      {"symbol m \"m\" -1 4 2", "0 <= MIN"},
       {"symbol m \"m\" 1 4 2", "no call can set it"},
       {"weight %w \"w\" : f32[n] strides [1]", "must be fixed"},
       {"input %y \"y\" : f32[2] strides []", "0 strides for 1 axes"},

@@ -1,0 +1,1 @@
+"""Captures torch's sparse tensors as their arrays, and their operators as Ferrule's own."""

@@ -1,0 +1,7 @@
+#include "ops/table.h"
+
+namespace ferrule::ops {
+
+void addSparse(OperatorTable&) {}
+
+}  // namespace ferrule::ops
