@@ -100,6 +100,9 @@ class _Tracer:
             self._held[weight] = Value.like(weight.tensor)
         return self._held[weight]
 
+    def lift_sparse(self, tensor: torch.Tensor) -> NoReturn:
+        _refuse(f"a tensor that the model holds {flaw(tensor)}")
+
     def address(self, root: Value, absolute: bool) -> bool:
         if absolute and root in self._positions:
             self._inputs.pin_offset(self._positions[root])

@@ -324,6 +324,10 @@ def without_modes() -> Iterator[None]:
         yield
 
 
+def current_dispatch_mode() -> TorchDispatchMode | None:
+    return torch.utils._python_dispatch._get_current_dispatch_mode()
+
+
 def without_onednn() -> contextlib.AbstractContextManager[None]:
     return replaced(torch.backends.mkldnn, "enabled", False)
 

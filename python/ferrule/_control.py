@@ -14,7 +14,8 @@ from ferrule import _compat, _effects, _source, _tree
 from ferrule._compat import Size
 from ferrule._compat_measured import assume, symbols_in
 from ferrule._record import Recorder
-from ferrule._trace import Call, Value, dense_strides
+from ferrule._sparse.form import is_sparse
+from ferrule._trace import Call, Value, dense_strides, find
 
 
 @dataclass
@@ -123,6 +124,8 @@ class Control:
 
     def _emit(self, operator: Any, *args: Any, results: Sequence[Value] = ()) -> None:
         recorder = self._recorder
+        if any(map(is_sparse, find(torch.Tensor, args))):
+            self._refuse("it cannot carry or return a sparse tensor; use that tensor's values")
         recorder.state_assumptions(len(recorder.calls))
         with _compat.replaced(recorder, "source", self._source), _compat.without_modes():
             recorder.append(operator, args, {}, results)
@@ -138,7 +141,11 @@ class Control:
     @contextlib.contextmanager
     def _region(self) -> Iterator[None]:
         recorder = self._recorder
-        with recorder.fakes.measured.scope(), _compat.replaced(recorder, "masks", {}):
+        with (
+            recorder.fakes.measured.scope(),
+            _compat.replaced(recorder, "masks", {}),
+            _compat.replaced(recorder, "region", object()),
+        ):
             yield
 
     @contextlib.contextmanager

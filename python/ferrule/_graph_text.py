@@ -11,7 +11,7 @@ from ferrule import _compat, _effects
 from ferrule._compat_measured import TYPICAL, symbols_in
 from ferrule._errors import refusal
 from ferrule._sizes import InexpressibleError, guard_text, size_text
-from ferrule._trace import Call, Value
+from ferrule._trace import Call, SparseValue, Value
 
 DTYPES = {
     "bool": torch.bool,
@@ -112,7 +112,10 @@ class Printer:
         return f"{self._define(value) if value in used else '_'} : {self._type(value)}"
 
     def _type(self, value: Value) -> str:
-        return _torch_name(value.dtype) + self._list(value.sizes)
+        dense = _torch_name(value.dtype) + self._list(value.sizes)
+        if isinstance(value, SparseValue):
+            return f"{dense} {value.levels} entries {self._size(value.entries)}"
+        return dense
 
     def _list(self, sizes: Sequence[_compat.Size]) -> str:
         return f"[{', '.join(map(self._size, sizes))}]"

@@ -12,6 +12,8 @@ from ferrule._compat_measured import control_flow, symbols_in
 from ferrule._control import Control
 from ferrule._measured_float import MeasuredFloat
 from ferrule._record import Recorder
+from ferrule._sparse.form import is_sparse
+from ferrule._sparse.traced import count_of
 from ferrule._trace import find
 
 _Tensor = torch.Tensor
@@ -26,6 +28,7 @@ _SET_DATA = _Tensor.data.__set__  # type: ignore[attr-defined]
 _EQUAL = {torch.equal, _Tensor.equal, torch.ops.aten.equal.default}
 _ALL_CLOSE = {torch.allclose, _Tensor.allclose, torch.ops.aten.allclose.default}
 _ITEM = {_Tensor.item, torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default}
+_COUNT = {_Tensor._nnz, torch.ops.aten._nnz.default}
 _COND, _WHILE_LOOP = control_flow("cond"), control_flow("while_loop")
 
 
@@ -56,6 +59,8 @@ class PythonCalls(torch.overrides.TorchFunctionMode):
             return torch.isclose(*args, **(kwargs or {})).all().item()
         elif function in (_Tensor.__getitem__, _Tensor.__setitem__):
             args = (args[0], _with_numbers(args[1]), *args[2:])
+        elif function in _COUNT and is_sparse(args[0]):
+            return count_of(args[0])
         elif function is _Tensor.tolist:
             with self:
                 return _nested_items(args[0])

@@ -8,7 +8,7 @@ Writes are recorded as they are; `_functionalize` removes them afterwards.
 import contextlib
 import itertools
 from collections.abc import Callable, Container, Hashable, Sequence
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, cast
 
 import torch
 
@@ -16,6 +16,9 @@ from ferrule import _compat, _effects, _lowering, _rewrites, _source
 from ferrule._compat import Operator
 from ferrule._compat_measured import may_match, symbols_in
 from ferrule._errors import Cause, Error, UnsupportedError, refusal, summary
+from ferrule._sparse import dispatch as sparse_dispatch
+from ferrule._sparse.form import is_sparse
+from ferrule._sparse.traced import Traced
 from ferrule._trace import Call, Value, find, substitute, written_arguments
 
 aten = torch.ops.aten
@@ -28,6 +31,9 @@ class Origins(Protocol):
 
     def lift(self, tensor: torch.Tensor, literal: bool) -> Value:
         """The value of a real tensor. A literal is one that the model has just made from data."""
+
+    def lift_sparse(self, tensor: torch.Tensor) -> Traced:
+        """What stands for a real sparse tensor. It is asked once for each."""
 
     def address(self, root: Value, absolute: bool) -> bool:
         """Whether the model may address this memory directly; notes what that assumes."""
@@ -59,6 +65,9 @@ class Recorder(_compat.TorchDispatchMode):
         self.decompositions_may_write = True
         self.masks: dict[Hashable, tuple[Call, Sequence[torch.Tensor]]] = {}  # their true positions
         self.new_cell = itertools.count().__next__
+        self.region = object()  # stands for the branch or loop body that is being traced
+        self.sparse_operator: Operator | None = None  # the model's call whose rule is running
+        self.exposes_counts = False  # the model has seen a sparse tensor's number of entries
         self._native = native
         self._lowerings = lowerings
         self._tick = tick
@@ -82,7 +91,14 @@ class Recorder(_compat.TorchDispatchMode):
         return any(value in call.results for call in reversed(self.calls))
 
     def value(self, tensor: torch.Tensor) -> Value:
-        return self._values[id(self._fake(tensor))][1]
+        fake = self._fake(tensor)
+        if isinstance(fake, Traced):
+            self.refuse("", "a sparse tensor is used where only a dense one is supported")
+        return self._values[id(fake)][1]
+
+    def sparse(self, tensor: torch.Tensor) -> Traced:
+        """What stands for a sparse tensor, which may be a real one."""
+        return cast(Traced, self._fake(tensor))
 
     def bind(self, fake: torch.Tensor, value: Value) -> torch.Tensor:
         self._values[id(fake)] = (fake, value)
@@ -151,17 +167,21 @@ class Recorder(_compat.TorchDispatchMode):
         return result
 
     def _fake(self, tensor: torch.Tensor) -> torch.Tensor:
-        if id(tensor) in self._values:
+        if id(tensor) in self._values or isinstance(tensor, Traced):
             return tensor
         if id(tensor) not in self._lifted:
             if isinstance(tensor, _compat.FakeTensor):
                 return self._adopt_alias(tensor)
             try:
-                value = self.origins.lift(tensor, literal=False)
+                self._lifted[id(tensor)] = (tensor, self._lift(tensor))
             except UnsupportedError as error:
                 self.refuse("", error._causes[0].reason)
-            self._lifted[id(tensor)] = (tensor, self.stand_in(value))
         return self._lifted[id(tensor)][1]
+
+    def _lift(self, tensor: torch.Tensor) -> torch.Tensor:
+        if is_sparse(tensor):
+            return self.origins.lift_sparse(tensor)
+        return self.stand_in(self.origins.lift(tensor, literal=False))
 
     def _adopt_alias(self, fake: torch.Tensor) -> torch.Tensor:
         """`as_subclass` makes an alias while dispatch modes are off."""
@@ -191,6 +211,8 @@ class Recorder(_compat.TorchDispatchMode):
         return self.bind(fake, value)
 
     def _translate(self, operator: Operator, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if sparse_dispatch.applies(operator, args, kwargs):
+            return sparse_dispatch.translate(self, operator, args, kwargs)
         result = self._lower(operator, args, kwargs)
         if result is NotImplemented:
             result = _rewrites.rewrite(self, operator, args, kwargs)

@@ -8,7 +8,7 @@ import torch
 
 from ferrule import _compat
 from ferrule._compat import Operator, Size
-from ferrule._compat_measured import holds, same_extent
+from ferrule._compat_measured import holds, same_extent, symbols_in
 from ferrule._source import Source
 
 
@@ -78,6 +78,17 @@ class Value:
         return [eager if _compat.hint(size) == 1 else stride for size, eager, stride in triples]
 
 
+class SparseValue(Value):
+    """It exists only between the sparse operators of graph text, which nothing else reads."""
+
+    __slots__ = ("entries", "levels")
+
+    def __init__(self, dtype: torch.dtype, sizes: Sequence[Size], levels: str, entries: Size):
+        super().__init__(dtype, sizes, [0] * len(sizes))
+        self.levels = levels
+        self.entries = entries
+
+
 class Draw(NamedTuple):
     """Where a random operator's numbers come from. Graph text adds these to its arguments."""
 
@@ -97,6 +108,7 @@ class Call:
         False  # it gives a symbol its value, so it is needed even if its results are not
     )
     draw: Draw | None = None
+    finds: Any = None  # a symbol that it measures, for whose sake it is needed only if that is used
 
     def arguments(self) -> Iterator[tuple[_compat.Parameter, Any]]:
         yield from named_arguments(self.operator, self.args, self.kwargs)
@@ -105,6 +117,13 @@ class Call:
 
     def operands(self) -> list[Value]:
         return find(Value, [*self.args, *self.kwargs.values(), self.draw])
+
+    def symbols(self) -> set[Any]:
+        """The measured symbols that it mentions."""
+        numbers = find(_compat.SYMBOLIC, [*self.args, *self.kwargs.values()])
+        for value in filter(None, self.results):
+            numbers += [*value.sizes, value.entries if isinstance(value, SparseValue) else 0]
+        return {symbol for number in numbers for symbol in symbols_in(number)}
 
     def written(self) -> list[Value]:
         if self.on_copies or not _compat.is_mutating(self.operator):
@@ -168,9 +187,13 @@ def dense_strides(sizes: Sequence[Size], order: Sequence[int] | None = None) -> 
 def live_calls(calls: Sequence[Call], wanted: Iterable[Value]) -> list[Call]:
     """The calls of a functional trace that are checks or lead to `wanted`."""
     used = set(wanted)
+    symbols: set[Any] = set()
+    follows_symbols = any(call.finds is not None for call in calls)
     live = []
     for call in reversed(calls):
-        if call.measures or not call.results or any(result in used for result in call.results):
+        needed = call.measures or not call.results or call.finds in symbols
+        if needed or any(result in used for result in call.results):
             used.update(call.operands())
+            symbols.update(call.symbols() if follows_symbols else ())
             live.append(call)
     return live[::-1]

@@ -17,6 +17,8 @@ class Traced(torch.Tensor):
     arrays: Sequence[torch.Tensor]  # as `form.arrays_of` gives them
     # Names the tensor in errors, such as "argument 'x'". None if Ferrule made the index arrays.
     origin: str | None
+    # The region in which an operator made it. Only there may a write replace its arrays.
+    home: object = None
 
     def __new__(
         cls, form: Form, sizes: Sequence[Size], arrays: Sequence[torch.Tensor], origin: str | None
@@ -27,6 +29,56 @@ class Traced(torch.Tensor):
         tensor.form, tensor.arrays, tensor.origin = form, arrays, origin
         return tensor
 
+    @property
+    def stored(self) -> torch.Tensor:
+        """The values."""
+        return self.arrays[-1]
+
+    @property
+    def count(self) -> Size:
+        """Of the entries in each matrix of the batch."""
+        return self.stored.shape[self.form.batch]
+
+    @property
+    def index_dtype(self) -> torch.dtype:
+        return self.arrays[0].dtype
+
+    # Torch's C++ takes this for a strided tensor, so Python's questions are answered here.
+
+    @property
+    def layout(self) -> torch.layout:  # type: ignore[override]
+        return self.form.layout
+
+    @property
+    def is_sparse(self) -> bool:  # type: ignore[override]
+        return self.form.is_coo
+
+    @property
+    def is_sparse_csr(self) -> bool:  # type: ignore[override]
+        return self.form.layout is torch.sparse_csr
+
+    def _nnz(self) -> Any:
+        return count_of(self)
+
+    def is_contiguous(self, *args: Any, **kwargs: Any) -> bool:
+        self._expect_strides()
+        return False
+
+    def stride(self, *args: Any, **kwargs: Any) -> Any:
+        self._expect_strides()
+        return super().stride(*args, **kwargs)
+
+    def type(self, *args: Any, **kwargs: Any) -> Any:
+        result = super().type(*args, **kwargs)
+        return result.replace(".", ".sparse.") if isinstance(result, str) else result
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return f"tensor(size={tuple(self.shape)}, dtype={self.dtype}, layout={self.layout})"
+
+    def _expect_strides(self) -> None:
+        if not self.form.is_coo:
+            raise RuntimeError(f"a tensor of layout {self.layout} has no strides")
+
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
@@ -34,3 +86,10 @@ class Traced(torch.Tensor):
         cls, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         raise RuntimeError("this sparse tensor is left over from a trace, and has no data")
+
+
+def count_of(tensor: torch.Tensor) -> Size:
+    """`_nnz`, whose result the dispatcher would fix at the example's."""
+    if tensor.is_sparse:
+        return tensor._values().shape[0]
+    return tensor.values().shape[tensor.dim() - tensor.sparse_dim() - tensor.dense_dim()]

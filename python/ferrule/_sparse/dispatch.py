@@ -1,0 +1,44 @@
+"""Sends each operator that takes or makes a sparse tensor to its rule, or refuses it."""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+from ferrule import _compat
+from ferrule._compat import Operator
+from ferrule._sparse import access  # noqa: F401 (these fill the table)
+from ferrule._sparse.form import LAYOUTS
+from ferrule._sparse.table import MAKERS, RULES
+from ferrule._sparse.traced import Traced
+from ferrule._trace import find
+
+if TYPE_CHECKING:
+    from ferrule._record import Recorder
+
+
+def applies(operator: Operator, args: list[Any], kwargs: dict[str, Any]) -> bool:
+    return (
+        _name(operator) in MAKERS
+        or kwargs.get("layout") in LAYOUTS
+        or bool(find(Traced, [*args, *kwargs.values()]))
+    )
+
+
+def translate(
+    recorder: "Recorder", operator: Operator, args: list[Any], kwargs: dict[str, Any]
+) -> Any:
+    outermost = recorder.sparse_operator or operator
+    rule = RULES.get(_name(operator))
+    if any(item.written and item.keyword_only for item in _compat.parameters(operator)):
+        recorder.refuse(outermost, "`out` is not supported with sparse tensors")
+    if rule is None:
+        recorder.refuse(outermost, "it is not supported for sparse tensors; call to_dense() first")
+    with _compat.replaced(recorder, "sparse_operator", outermost):
+        return recorder.expand(None, rule, args, kwargs)
+
+
+@functools.cache
+def _name(operator: Operator) -> str:
+    if operator.namespace != "aten":
+        return ""
+    overload = str(operator).removeprefix("aten.")
+    return overload if overload in RULES else overload.partition(".")[0]

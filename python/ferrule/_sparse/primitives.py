@@ -1,0 +1,187 @@
+"""Records the sparse operators of docs/graph-format.md.
+
+A Traced is only its arrays. Each use assembles them anew, and each sparse result is taken apart at
+once, so writes to the arrays and regions need no care here.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, cast
+
+import torch
+
+from ferrule import _compat, _source
+from ferrule._compat import Operator, Size
+from ferrule._compat_measured import holds
+from ferrule._sparse.form import BY_ROWS, Form
+from ferrule._sparse.traced import Traced
+from ferrule._trace import SparseValue, Value, dense_strides
+
+if TYPE_CHECKING:
+    from ferrule._record import Recorder
+
+_LIBRARY = torch.library.Library("ferrule", "FRAGMENT")
+for _schema in (
+    "assemble(Tensor[] arrays, str? origin) -> Tensor",
+    "validate(Tensor self) -> ()",
+    "arrays(Tensor self) -> Tensor[]",
+    "convert(Tensor self) -> Tensor",
+    "align(Tensor self, Tensor other, bool unites) -> (Tensor, Tensor)",
+    "sample(Tensor self, Tensor dense) -> Tensor",
+    "contract(Tensor[] operands, str equation, str reduce) -> Tensor",
+    "softmax(Tensor self, int dim, bool log) -> Tensor",
+):
+    _LIBRARY.define(_schema)
+_OPERATORS = torch.ops.ferrule
+
+
+def current_recorder() -> "Recorder":
+    """Rules run while it listens."""
+    return cast("Recorder", _compat.current_dispatch_mode())
+
+
+def refuse(reason: str) -> NoReturn:
+    """In the name of the operator that the model called."""
+    recorder = current_recorder()
+    recorder.refuse(recorder.sparse_operator or "", reason)
+
+
+def enter(
+    recorder: "Recorder",
+    form: Form,
+    sizes: Sequence[Size],
+    arrays: Sequence[torch.Tensor],
+    origin: str,
+) -> Traced:
+    """A tensor whose arrays come from outside, and so are checked at each call."""
+    if form.sparse == 0:
+        recorder.refuse("", f"{origin} has no sparse dimension; call to_dense()")
+    tensor = Traced(form, sizes, arrays, origin)
+    recorder.append(_OPERATORS.validate.default, [_operand(recorder, tensor)], {}, [])
+    return tensor
+
+
+def convert(
+    tensor: torch.Tensor, form: Form, index_dtype: torch.dtype, count: Size | None = None
+) -> Traced:
+    """A count of None is measured, here and below."""
+    call = _OPERATORS.convert.default, [tensor]
+    return _sparse_results(*call, form, tensor.shape, tensor.dtype, index_dtype, count)[0]
+
+
+def align(
+    a: Traced, b: Traced, unites: bool, form: Form, index_dtype: torch.dtype
+) -> tuple[Traced, torch.Tensor]:
+    """The first tensor on the common pattern, and the second one's values on it."""
+    call = _OPERATORS.align.default, [a, b, unites]
+    first, second = _sparse_results(*call, form, a.shape, a.dtype, index_dtype, None, results=2)
+    return first, second.stored
+
+
+def sample(tensor: Traced, dense: torch.Tensor) -> torch.Tensor:
+    shape = tensor.stored.shape
+    return _dense_result(_OPERATORS.sample.default, [tensor, dense], dense.dtype, shape)
+
+
+def contract(
+    operands: Sequence[torch.Tensor],
+    equation: str,
+    reduce: str = "sum",
+    order: Sequence[int] | None = None,
+) -> torch.Tensor:
+    """A dense result, with its axes in this order in memory. The operands have one dtype."""
+    call = _OPERATORS.contract.default, [operands, equation, reduce]
+    return _dense_result(*call, operands[0].dtype, _result_sizes(operands, equation), order)
+
+
+def contract_sparse(
+    operands: Sequence[torch.Tensor],
+    equation: str,
+    form: Form,
+    index_dtype: torch.dtype = torch.int64,
+    reduce: str = "sum",
+    count: Size | None = None,
+) -> Traced:
+    call = _OPERATORS.contract.default, [operands, equation, reduce]
+    sizes = _result_sizes(operands, equation)
+    return _sparse_results(*call, form, sizes, operands[0].dtype, index_dtype, count)[0]
+
+
+def softmax(tensor: Traced, axis: int, log: bool) -> torch.Tensor:
+    call = _OPERATORS.softmax.default, [tensor, axis, log]
+    return _dense_result(*call, tensor.dtype, tensor.stored.shape)
+
+
+def array_sizes(form: Form, sizes: Sequence[Size], count: Size) -> list[list[Size]]:
+    batch, dense = sizes[: form.batch], sizes[form.batch + form.sparse :]
+    values = [*batch, count, *form.block, *dense]
+    if form.is_coo:
+        return [[form.sparse, count], values]
+    axis = 0 if form.layout in BY_ROWS else 1
+    lines = sizes[form.batch + axis] // (form.block or (1, 1))[axis]
+    return [[*batch, lines + 1], [*batch, count], values]
+
+
+def _result_sizes(operands: Sequence[torch.Tensor], equation: str) -> list[Size]:
+    terms, _, result = equation.partition("->")
+    letters = terms.replace(",", "")
+    sizes = [size for operand in operands for size in operand.shape]
+    return [sizes[letters.index(letter)] for letter in result]
+
+
+def _operand(recorder: "Recorder", item: Any) -> Any:
+    if isinstance(item, list | tuple):
+        return [_operand(recorder, part) for part in item]
+    if not isinstance(item, Traced):
+        return item
+    origin = item.origin
+    if any(recorder.value(array).root in recorder.written for array in item.arrays[:-1]):
+        origin = origin or "a tensor whose indices the model has changed"
+    value = SparseValue(item.dtype, item.shape, item.form.levels(), item.count)
+    recorder.append(_OPERATORS.assemble.default, [item.arrays, origin], {}, [value])
+    return value
+
+
+def _dense_result(
+    operator: Operator,
+    args: list[Any],
+    dtype: torch.dtype,
+    sizes: Sequence[Size],
+    order: Sequence[int] | None = None,
+) -> torch.Tensor:
+    recorder = current_recorder()
+    value = Value(dtype, sizes, dense_strides(sizes, order))
+    with _compat.without_modes():
+        recorder.append(operator, _operand(recorder, args), {}, [value])
+        return recorder.stand_in(value)
+
+
+def _sparse_results(
+    operator: Operator,
+    args: list[Any],
+    form: Form,
+    sizes: Sequence[Size],
+    dtype: torch.dtype,
+    index_dtype: torch.dtype,
+    count: Size | None,
+    results: int = 1,
+) -> list[Traced]:
+    recorder = current_recorder()
+    if count is None and any(holds(size == 0) for size in sizes[: form.batch + form.sparse]):
+        count = 0
+    finds = None
+    if count is None:
+        label = f"the number of entries at {recorder.source or _source.Source()}"
+        count = recorder.fakes.measured.integer(label, 0, None)
+        finds = _compat.expression(count)
+    shapes = array_sizes(form, sizes, count)
+    dtypes = [*[torch.int64 if form.is_coo else index_dtype] * (len(shapes) - 1), dtype]
+    values = [SparseValue(dtype, sizes, form.levels(), count) for _ in range(results)]
+    tensors = []
+    with _compat.without_modes():
+        recorder.append(operator, _operand(recorder, args), {}, values)
+        recorder.calls[-1].finds = finds
+        for value in values:
+            parts = [Value(*x, dense_strides(x[1])) for x in zip(dtypes, shapes, strict=True)]
+            recorder.append(_OPERATORS.arrays.default, [value], {}, parts)
+            tensors.append(Traced(form, sizes, list(map(recorder.stand_in, parts)), None))
+    return tensors
