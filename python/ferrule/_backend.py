@@ -15,7 +15,7 @@ from ferrule._contract import Contract
 from ferrule._errors import Error
 from ferrule._specializer import Specializer
 from ferrule._variant import MISS
-from ferrule._weights import Weights, flaw
+from ferrule._weights import Weights
 
 # Dynamo reuses a graph for every module of the same class, and each has weights of its own.
 _FROZEN_LIMIT = 64
@@ -106,8 +106,7 @@ class _Graph:
         weights = Weights(live=False)
         tensors = {index: args[index] for index in self._freezable}
         for index, tensor in tensors.items():
-            if flaw(tensor) is None:
-                weights.hold(tensor, self._names[index])
+            weights.snapshot(tensor, self._names[index])
         live = [index for index in range(len(args)) if index not in tensors]
         specializer = self._specializer(args, live, weights)
         specializer.ensure([args[index] for index in live])

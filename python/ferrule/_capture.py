@@ -1,5 +1,7 @@
 """Captures one call of a function as graph text, with what is needed to run the program."""
 
+import contextlib
+import functools
 import sys
 import threading
 import types
@@ -11,7 +13,7 @@ import torch
 
 from ferrule import _compat, _lowering, _random, _source, _training_mode, _tree
 from ferrule._contract import Contract
-from ferrule._errors import Cause, UnsupportedError, refusal, summary
+from ferrule._errors import Cause, Error, UnsupportedError, refusal, summary
 from ferrule._functionalize import functionalize
 from ferrule._graph_text import Graph
 from ferrule._inputs import Inputs, Reader
@@ -19,8 +21,12 @@ from ferrule._python_calls import PythonCalls, symbolic_math
 from ferrule._record import Recorder
 from ferrule._results import Part, Results
 from ferrule._side_effects import Fingerprints, Watcher
-from ferrule._trace import Call, Value, live_calls
-from ferrule._weights import Weight, Weights, flaw
+from ferrule._sparse.boundary import Stored
+from ferrule._sparse.form import Form, is_sparse, malformed
+from ferrule._sparse.primitives import enter
+from ferrule._sparse.traced import Traced
+from ferrule._trace import Call, Value, find, live_calls
+from ferrule._weights import SparseWeight, Weight, Weights, flaw
 
 # Tracing changes state that belongs to the process, and to a model's one private copy.
 _LOCK = threading.RLock()
@@ -67,8 +73,16 @@ def capture(
             _refuse(f"argument '{name}' {problem}")
         if not _tree.is_simple(leaf) and not isinstance(leaf, types.FunctionType):
             _refuse(f"argument '{name}' is a {type(leaf).__name__}, not a tensor or a plain value")
+        if _is_sparse(leaf) and (problem := malformed(leaf)) is not None:
+            raise Error(f"argument '{name}' {problem}")
+    tracer = functools.partial(_Tracer, model, contract, leaves, native, tick)
     with _LOCK, _compat.tracing():
-        return _Tracer(model, contract, leaves, native, tick).run()
+        if any(_is_sparse(leaf) and leaf._nnz() < 2 for leaf in leaves):
+            with contextlib.suppress(UnsupportedError):
+                general = tracer(any_count=True).run()
+                if general.inputs.covers_example():
+                    return general
+        return tracer(any_count=False).run()
 
 
 class _Tracer:
@@ -79,33 +93,72 @@ class _Tracer:
         leaves: Sequence[Any],
         native: Container[str],
         tick: Callable[[], object],
+        any_count: bool,
     ) -> None:
         fakes = _compat.Fakes()
         self._model = model
         self._contract = contract
         self._leaves = leaves
         self._native = native
-        self._inputs = Inputs(fakes, contract, leaves)
+        self._inputs = Inputs(fakes, contract, leaves, any_count)
         self._recorder = Recorder(fakes, self, native, model.lowerings, tick)
         self._positions = {value: index for index, value in self._inputs.values.items()}
         self._held: dict[Weight, Value] = {}
+        self._held_sparse: dict[SparseWeight, Traced] = {}
+        self._entered: dict[int, tuple[Traced, Stored, str]] = {}  # by id, as each was at first
         self._reassigned: dict[Value, Value] = {}  # by `self.buffer = ...`
 
     def lift(self, tensor: torch.Tensor, literal: bool) -> Value:
-        if (problem := flaw(tensor)) is not None:
-            raise refusal([Cause(reason=f"a tensor that the model holds {problem}")])
+        _check_held(tensor)
         weights = self._model.weights
-        weight = weights.literal(tensor) if literal else weights.hold(tensor)
+        return self._value_of(weights.literal(tensor) if literal else weights.hold(tensor))
+
+    def lift_sparse(self, tensor: torch.Tensor) -> Traced:
+        with _compat.without_modes():
+            _check_held(tensor)
+            if (problem := malformed(tensor)) is not None:
+                self._recorder.mistake = Error(f"a tensor that the model holds {problem}")
+                raise self._recorder.mistake
+            weight = self._model.weights.hold_sparse(tensor)
+            arrays = tuple(map(self._value_of, weight.arrays))
+            stored = Stored(Form.of(tensor), tuple(tensor.shape), arrays)
+        if weight not in self._held_sparse:
+            self._held_sparse[weight] = self._enter(stored, f"weight '{weight.name}'")
+        return self._held_sparse[weight]
+
+    def _enter(self, stored: Stored, origin: str) -> Traced:
+        with _compat.without_modes():
+            arrays = list(map(self._recorder.stand_in, stored.arrays))
+            traced = enter(self._recorder, stored.form, stored.sizes, arrays, origin)
+        self._entered[id(traced)] = traced, stored, origin
+        return traced
+
+    def _store(self, traced: Traced) -> Stored:
+        return Stored(
+            traced.form, tuple(traced.shape), tuple(map(self._recorder.value, traced.arrays))
+        )
+
+    def _check_patterns(self) -> None:
+        """A program can write to the arrays of the caller's tensor, but cannot give it others."""
+        for traced, before, origin in self._entered.values():
+            after = self._store(traced)
+            if (after.form, after.arrays) != (before.form, before.arrays) or any(
+                _compat.expression(new) != _compat.expression(old)
+                for new, old in zip(after.sizes, before.sizes, strict=True)
+            ):
+                _refuse(
+                    f"it changes in place which entries {origin} stores; "
+                    "only the values may change, so return a new tensor instead"
+                )
+
+    def _value_of(self, weight: Weight) -> Value:
         if weight not in self._held:
             self._held[weight] = Value.like(weight.tensor)
         return self._held[weight]
 
-    def lift_sparse(self, tensor: torch.Tensor) -> NoReturn:
-        _refuse(f"a tensor that the model holds {flaw(tensor)}")
-
     def address(self, root: Value, absolute: bool) -> bool:
-        if absolute and root in self._positions:
-            self._inputs.pin_offset(self._positions[root])
+        if absolute:
+            self._inputs.pin_offset(root)
         return all(weight.same_layout for weight, value in self._held.items() if value is root)
 
     def scalar(self, value: Value) -> torch.SymFloat | None:
@@ -122,12 +175,12 @@ class _Tracer:
     def _trace(self) -> Capture:
         recorder = self._recorder
         with Watcher(self._model.state) as watcher:
-            tree, leaves = self._call(self._inputs.values)
+            tree, leaves = self._call({value: value for value in self._inputs.names})
             self._account_for_assignments(watcher, tree, leaves)
-        targets = [value for value in self._positions if value in recorder.written]
+        targets = [value for value in self._inputs.names if value in recorder.written]
         targets += self._written_weights()
         exposed = {value for weight, value in self._held.items() if weight.live}
-        shared = {*self._positions, *exposed} - self._reassigned.keys()
+        shared = {*self._inputs.names, *exposed} - self._reassigned.keys()
         results = Results(tree, leaves, shared, private=set(self._held.values()))
         results.add_measured(self._holder)
         contents = [self._reassigned.get(target, target) for target in targets]
@@ -149,13 +202,16 @@ class _Tracer:
         )
         return holder
 
-    def _call(self, arguments: dict[int, Value]) -> tuple[_tree.Tree | None, list[Any]]:
-        """Runs the function, and returns its results with a Value for each tensor."""
+    def _call(self, given: dict[Value, Value]) -> tuple[_tree.Tree | None, list[Any]]:
+        """Runs the function on what is `given` for each input. No tensor is left in the results."""
         recorder = self._recorder
         fakes = list(self._leaves)
-        for index, value in arguments.items():
+        for index, value in self._inputs.values.items():
             is_tensor = self._contract.is_tensor(index)
-            fakes[index] = recorder.stand_in(value) if is_tensor else value.sizes[0]
+            fakes[index] = recorder.stand_in(given[value]) if is_tensor else value.sizes[0]
+        for index, stored in self._inputs.sparse.items():
+            argument = stored._replace(arrays=tuple(given[array] for array in stored.arrays))
+            fakes[index] = self._enter(argument, f"argument '{self._contract.names[index]}'")
         leaves: list[Any] = []
         try:
             with (
@@ -182,7 +238,15 @@ class _Tracer:
         for leaf in leaves:
             if not _tree.is_simple(leaf):
                 _refuse(f"it returns a {type(leaf).__name__}{_tree.cache_advice(leaf)}")
-        return tree, [recorder.value(x) if isinstance(x, torch.Tensor) else x for x in leaves]
+        self._check_patterns()
+        results = {id(leaf): self._result(leaf) for leaf in leaves}
+        return tree, [results[id(leaf)] for leaf in leaves]
+
+    def _result(self, leaf: Any) -> Any:
+        if not _is_sparse(leaf):
+            return self._recorder.value(leaf) if isinstance(leaf, torch.Tensor) else leaf
+        traced = self._recorder.sparse(leaf)
+        return self._entered[id(traced)][1] if id(traced) in self._entered else self._store(traced)
 
     def _account_for_assignments(
         self, watcher: Watcher, tree: _tree.Tree | None, leaves: list[Any]
@@ -190,10 +254,10 @@ class _Tracer:
         """A weight replaced by a tensor like it becomes state. Other changes must not matter."""
         recorder = self._recorder
         read = {value.root for call in recorder.calls for value in call.operands()}
-        read.update(leaf.root for leaf in leaves if isinstance(leaf, Value))
+        read.update(value.root for value in find(Value, leaves))
         others = []
         for name, before, after in watcher.changes():
-            if isinstance(before, torch.Tensor) and isinstance(after, torch.Tensor):
+            if all(isinstance(x, torch.Tensor) and not _is_sparse(x) for x in (before, after)):
                 old, new = recorder.value(before), recorder.value(after)
                 if old in read and old.dtype == new.dtype and old.sizes == new.sizes:
                     if self._reassigned.setdefault(old, new) is not new:
@@ -221,9 +285,9 @@ class _Tracer:
         """Whether a second call, with the Python state that the first left, computes the same."""
         recorder = self._recorder
         first_calls, written = list(recorder.calls), set(recorder.written)
-        first = self._inputs.values
-        second = {i: Value(v.dtype, v.sizes, v.strides, v.offset) for i, v in first.items()}
-        second_tree, second_leaves = self._call(second)
+        copies = {v: Value(v.dtype, v.sizes, v.strides, v.offset) for v in self._inputs.names}
+        first, second = dict(enumerate(copies)), dict(enumerate(copies.values()))
+        second_tree, second_leaves = self._call(copies)
         fingerprints = Fingerprints()
 
         def digest(calls: list[Call], arguments: dict[int, Value], results: list[Any]) -> Any:
@@ -266,12 +330,13 @@ class _Tracer:
         used = graph.used()
         live = [weight for weight in self._held if weight.live]
         bound = [w for w, value in self._held.items() if value in used and not w.live]
-        graph.inputs = {value: self._contract.names[i] for value, i in self._positions.items()}
+        graph.inputs = dict(self._inputs.names)
         graph.inputs.update((self._held[weight], weight.name) for weight in live)
         streams = sum(call.draw is not None for call in calls) if seed in used else 0
         if streams:
             graph.inputs[seed] = "the random seed"
         graph.weights = {self._held[weight]: weight.name for weight in bound}
+        self._inputs.exposes_counts = self._recorder.exposes_counts
         text = self._inputs.text(graph)
         places = {value: place for place, value in enumerate(graph.inputs)}
         return Capture(
@@ -286,6 +351,15 @@ class _Tracer:
             streams=streams,
             draws_in_regions=_random.draws_in_regions(calls),
         )
+
+
+def _is_sparse(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and is_sparse(value)
+
+
+def _check_held(tensor: torch.Tensor) -> None:
+    if (problem := flaw(tensor)) is not None:
+        _refuse(f"a tensor that the model holds {problem}")
 
 
 def _refuse(reason: str) -> NoReturn:

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from ferrule._errors import Error
+from ferrule._sparse.form import is_sparse, malformed
 from ferrule._weights import flaw
 
 
@@ -54,19 +55,33 @@ def same_value(a: Any, b: Any) -> bool:
     return (a == b) is True
 
 
+class _Kind(NamedTuple):
+    """What a tensor has in common with the example. A sparse one may have another layout."""
+
+    dtype: torch.dtype
+    dense_axes: int | None  # of a sparse tensor
+
+    @staticmethod
+    def of(tensor: torch.Tensor) -> "_Kind":
+        return _Kind(tensor.dtype, tensor.dense_dim() if is_sparse(tensor) else None)
+
+
 class Contract:
     def __init__(self, names: Sequence[str], examples: Sequence[Any], dims: Sequence[Dims]) -> None:
         self.names = names
         self.dims = dims
         self.sizes = [tuple(sizes_of(example)) for example in examples]
-        # A tensor's dtype, or a value that may not change.
+        # A tensor's kind, or a value that may not change.
         self._expected = [
-            (True, leaf.dtype) if isinstance(leaf, torch.Tensor) else (False, leaf)
+            (True, _Kind.of(leaf)) if isinstance(leaf, torch.Tensor) else (False, leaf)
             for leaf in examples
         ]
 
     def is_tensor(self, index: int) -> bool:
         return self._expected[index][0]
+
+    def is_sparse(self, index: int) -> bool:
+        return self.is_tensor(index) and self._expected[index][1].dense_axes is not None
 
     def check(self, leaves: Sequence[Any]) -> None:
         """Raises Error unless the call is one that the user declared."""
@@ -135,11 +150,23 @@ class Contract:
         return None
 
 
-def _tensor_problem(leaf: Any, dtype: torch.dtype) -> str | None:
+def _tensor_problem(leaf: Any, kind: _Kind) -> str | None:
     if not isinstance(leaf, torch.Tensor):
         return f"must be a tensor, but got {_brief(leaf)}"
     if (problem := flaw(leaf)) is not None:
         return problem
+    dtype, dense_axes = kind
+    if is_sparse(leaf) != (dense_axes is not None):
+        wanted = "dense" if dense_axes is None else "sparse"
+        return (
+            f"has layout {leaf.layout}, but must be {wanted}, as in the example; "
+            "convert it or optimize again"
+        )
+    if dense_axes is not None:
+        if (problem := malformed(leaf)) is not None:
+            return problem
+        if leaf.dense_dim() != dense_axes:
+            return f"must have dense_dim() {dense_axes}, but got {leaf.dense_dim()}"
     return None if leaf.dtype == dtype else f"must have dtype {dtype}, but got {leaf.dtype}"
 
 

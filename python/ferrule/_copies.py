@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ferrule import _compat
+from ferrule._sparse.form import is_sparse, map_arrays
 
 
 def copy_all(
@@ -15,6 +16,8 @@ def copy_all(
     memories: dict[Hashable, torch.Tensor] = {}
 
     def duplicate(tensor: torch.Tensor) -> torch.Tensor:
+        if is_sparse(tensor):
+            return map_arrays(tensor.detach(), duplicate)
         tensor = tensor.detach().resolve_conj().resolve_neg()
         key = (_compat.storage_identity(tensor), tensor.dtype)
         if key not in memories:

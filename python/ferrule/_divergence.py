@@ -103,7 +103,7 @@ class _Replay:
 
     def _run(self, leaves: Sequence[Any], calls: Sequence[Call], wide: bool) -> dict[Value, Any]:
         captured = self._captured
-        given = [leaves[index] for index in captured.inputs.values]
+        given = list(captured.inputs.tensors(leaves).values())
         given += [weight.tensor for weight in (*captured.live, *captured.bound)]
         inputs = list(self.graph.inputs)
         values = [*(inputs[:-1] if captured.streams else inputs), *self.graph.weights]

@@ -8,8 +8,9 @@ import torch
 
 from ferrule import _compat, _tree
 from ferrule._contract import Contract, Dim, Dims, sizes_of
-from ferrule._errors import Error
+from ferrule._errors import Cause, Error, refusal
 from ferrule._signature import Signature
+from ferrule._sparse.form import Form, arrays_of, build, is_sparse
 from ferrule._trace import dense_strides
 
 
@@ -161,6 +162,8 @@ def single_batch_sizes(
         return None
     first, batch = leading[0]
     roots = {dim.root for dim, size in leading if size == batch and not dim.named} | {first.root}
+    if any(dim and dim.root in roots for dim in _sparse_dims(contract)):
+        return None  # a graph with one node is not a likely call
     return [
         tuple(
             dim.scale + dim.shift if dim and dim.root in roots else size
@@ -168,6 +171,10 @@ def single_batch_sizes(
         )
         for dims, sizes in zip(contract.dims, general, strict=True)
     ]
+
+
+def _sparse_dims(contract: Contract) -> list[Dim | None]:
+    return [dim for i, dims in enumerate(contract.dims) if contract.is_sparse(i) for dim in dims]
 
 
 def with_sizes(examples: Sequence[Any], sizes: Sequence[tuple[int, ...]]) -> list[Any]:
@@ -178,6 +185,12 @@ def with_sizes(examples: Sequence[Any], sizes: Sequence[tuple[int, ...]]) -> lis
             return leaf
         if not isinstance(leaf, torch.Tensor):
             return wanted[0]
+        if is_sparse(leaf):
+            form, arrays = Form.of(leaf), arrays_of(leaf)
+            if any(size % n for size, n in zip(wanted[form.batch :], form.block, strict=False)):
+                raise refusal([Cause(reason="an example with blocks must have at least one")])
+            shapes = map(tuple, form.array_sizes(wanted, arrays[-2].shape[-1]))
+            return build(form, wanted, with_sizes(arrays, list(shapes)))
         order = list(range(leaf.dim()))
         if not leaf.is_contiguous():
             order.sort(key=leaf.stride().__getitem__, reverse=True)

@@ -4,6 +4,7 @@ The program checks the sizes, strides and guards that graph text can state. The 
 by a Python function, which most captures do not need.
 """
 
+import operator
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,12 +15,14 @@ import torch
 
 from ferrule import _compat
 from ferrule._compat import Size
-from ferrule._compat_measured import symbols_in
+from ferrule._compat_measured import TYPICAL, symbols_in
 from ferrule._contract import Contract, same_value, sizes_of
 from ferrule._errors import Cause, refusal
 from ferrule._graph_text import Graph, Printer
 from ferrule._sizes import InexpressibleError, guard_text
-from ferrule._trace import Value
+from ferrule._sparse.boundary import Stored
+from ferrule._sparse.form import Form, accessors, array_names, arrays_of, is_sparse
+from ferrule._trace import Value, dense_strides
 
 Reader = Callable[[Sequence[Any]], Any]
 
@@ -33,7 +36,10 @@ class _Symbol:
 
 
 class Inputs:
-    def __init__(self, fakes: _compat.Fakes, contract: Contract, leaves: Sequence[Any]) -> None:
+    def __init__(
+        self, fakes: _compat.Fakes, contract: Contract, leaves: Sequence[Any], any_count: bool
+    ) -> None:
+        """With `any_count`, a sparse argument's number of entries is a symbol even at 0 and 1."""
         self._fakes = fakes
         self._contract = contract
         self._leaves = leaves
@@ -41,22 +47,37 @@ class Inputs:
         self._measured: dict[sympy.Symbol, str] = {}  # the code that reads each
         self._floats: dict[int, torch.SymFloat] = {}
         self._python_guards: list[Any] = []
-        self._pinned_offsets: set[int] = set()
+        self._pinned_offsets: set[Value] = set()
+        self._tensors: dict[Value, Reader] = {}  # gives each tensor from the leaves of a call
+        self._counts: dict[sympy.Symbol, int] = {}  # of entries, with the example's
+        self.exposes_counts = False  # whether the model's own code has seen one
         self._dynamic = any(map(any, contract.dims))
         self.sizes = [self._sizes(index) for index in range(len(leaves))]
         contract.check_sizes(self.sizes)
         # For a tensor, its value. For an int that varies, a tensor of that length to carry it.
         self.values: dict[int, Value] = {}
+        self.sparse: dict[int, Stored] = {}
+        self.names: dict[Value, str] = {}  # of the program's first inputs, in order
         for index, (leaf, sizes) in enumerate(zip(leaves, self.sizes, strict=True)):
-            if isinstance(leaf, torch.Tensor):
-                self.values[index] = Value(
-                    leaf.dtype, sizes, self._strides(index), leaf.storage_offset()
-                )
+            if isinstance(leaf, torch.Tensor) and is_sparse(leaf):
+                self._add_sparse(index, any_count)
+            elif isinstance(leaf, torch.Tensor):
+                self._add_dense(index)
             elif sizes and isinstance(sizes[0], torch.SymInt):
-                self.values[index] = Value(torch.bool, sizes, [0])
+                self.values[index] = self._add_carrier(contract.names[index], sizes)
 
-    def pin_offset(self, index: int) -> None:
-        self._pinned_offsets.add(index)
+    def pin_offset(self, root: Value) -> None:
+        if root in self._tensors:
+            self._pinned_offsets.add(root)
+
+    def tensors(self, leaves: Sequence[Any]) -> dict[Value, torch.Tensor]:
+        """The program's inputs that are not carriers."""
+        return {value: read(leaves) for value, read in self._tensors.items()}
+
+    def covers_example(self) -> bool:
+        """False if a count of 0 or 1 has been traced as a symbol that cannot be so small."""
+        free = self._free_counts()
+        return all(count > 1 or name in free for name, count in self._counts.items())
 
     def scalar(self, index: int) -> torch.SymFloat | None:
         """Dynamo passes a float that varies as a float64 tensor of rank 0."""
@@ -87,8 +108,9 @@ class Inputs:
 
     def leaves_from(self, inputs: Sequence[Any]) -> Any:
         """Enough of a call's leaves for a `reader`, from the inputs of its program."""
-        pairs = zip(self.values, inputs, strict=False)
-        return {index: x if self._contract.is_tensor(index) else len(x) for index, x in pairs}
+        given = dict(zip(self.names, inputs, strict=False))
+        is_tensor = self._contract.is_tensor
+        return {i: given[v] if is_tensor(i) else len(given[v]) for i, v in self.values.items()}
 
     def fixed_axes(self) -> list[tuple[int, int, tuple[str, int]]]:
         """Each size that started as a symbol and became a constant, and where it did."""
@@ -99,6 +121,14 @@ class Inputs:
             for axis, size in enumerate(sizes)
             if isinstance(size, torch.SymInt) and _compat.expression(size).is_number
         ]
+
+    def _free_counts(self) -> set[sympy.Symbol]:
+        """Those that may be 0 or 1, because only Ferrule's own operators have met them."""
+        if self.exposes_counts:
+            return set()
+        guarded = {name for guard in self._fakes.guards() for name in guard.free_symbols}
+        unbounded = {name for name in self._counts if self._fakes.bounds(name) == (2, None)}
+        return unbounded - guarded
 
     def _new_printer(self) -> Printer:
         """A printer that has declared the symbols which remain, and the guards on them."""
@@ -112,9 +142,10 @@ class Inputs:
         measured = self._fakes.measured.integers
         names.update((name, f"u{position}") for position, name in enumerate(measured))
         printer = Printer(names)
+        free = self._free_counts()
         for name in remaining:
             symbol = self._symbols[name]
-            bounds = self._fakes.bounds(name)
+            bounds = (0, None) if name in free else self._fakes.bounds(name)
             printer.symbol(names[name], symbol.label, *bounds, _compat.hint(symbol.number))
         for name, declaration in measured.items():
             printer.measured(names[name], *declaration)
@@ -140,12 +171,10 @@ class Inputs:
 
     def python_check(self) -> Reader | None:
         """Checks what the program cannot. Call it after `text`."""
-        checks: list[Reader] = []
+        checks = [_pin_offset(self._tensors[root], root.offset) for root in self._pinned_offsets]
         for index, leaf in enumerate(self._leaves):
-            if index not in self.values:
+            if index not in self.values and index not in self.sparse:
                 checks.append(_pin(index, lambda value: value, leaf))
-            elif index in self._pinned_offsets:
-                checks.append(_pin(index, torch.Tensor.storage_offset, leaf))
         # A guard on a float is replaced by its exact value, which no printing can blur.
         guarded = {name for guard in self._python_guards for name in guard.free_symbols}
         floats = {name: self._symbols[name] for name in guarded if not name.is_integer}
@@ -190,21 +219,69 @@ class Inputs:
                 sizes[axis] = self._add(symbol, index, self._contract.label(index, axis), code)
         return sizes
 
-    def _strides(self, index: int) -> list[Size]:
+    def _add_dense(self, index: int) -> None:
+        leaf, sizes, name = self._leaves[index], self.sizes[index], self._contract.names[index]
+        strides = leaf.stride()
+        if self._dynamic:
+            strides = self._strides(index, leaf, sizes, name, f"leaves[{index}]")
+        value = self.values[index] = Value(leaf.dtype, sizes, strides, leaf.storage_offset())
+        self.names[value], self._tensors[value] = name, operator.itemgetter(index)
+
+    def _add_carrier(self, name: str, sizes: Sequence[Size]) -> Value:
+        carrier = Value(torch.bool, sizes, [0] * len(sizes))
+        self.names[carrier] = name
+        return carrier
+
+    def _add_sparse(self, index: int, any_count: bool) -> None:
+        leaf, sizes, name = self._leaves[index], self.sizes[index], self._contract.names[index]
+        form = Form.of(leaf)
+        for size, length in zip(sizes[form.batch :], form.block, strict=False):
+            bool(size % length == 0)  # adds the guard
+        wanted = form.array_sizes(sizes, self._count(index, any_count))
+        labels = array_names(name, form.layout)
+        arrays = tuple(
+            self._add_array(index, *triple)
+            for triple in zip(accessors(form.layout), wanted, labels, strict=True)
+        )
+        self.sparse[index] = Stored(form, tuple(sizes), arrays, index)
+        if self.sparse[index].varies:
+            self._add_carrier(name, sizes)
+
+    def _count(self, index: int, any_count: bool) -> Size:
+        count = arrays_of(self._leaves[index])[-2].shape[-1]
+        if count < 2 and not any_count:
+            return count
+        symbol = self._fakes.integer(count if count > 1 else TYPICAL)
+        self._counts[_compat.expression(symbol)] = count
+        self._add(symbol, index, f"{self._contract.names[index]}._nnz()", f"leaves[{index}]._nnz()")
+        return symbol
+
+    def _add_array(
+        self, index: int, read: Callable[[Any], torch.Tensor], sizes: list[Size], name: str
+    ) -> Value:
+        array = read(self._leaves[index])
+        # The strides of an array with no entry or one say nothing about a longer one.
+        if array.is_contiguous():
+            strides = dense_strides(sizes)
+        else:
+            strides = self._strides(index, array, sizes, name, f"leaves[{index}].{read.__name__}()")
+        value = Value(array.dtype, sizes, strides, array.storage_offset())
+        self.names[value], self._tensors[value] = name, lambda leaves: read(leaves[index])
+        return value
+
+    def _strides(
+        self, index: int, leaf: torch.Tensor, sizes: Sequence[Size], name: str, code: str
+    ) -> list[Size]:
         """Each stride as the extent of the axes inside it where it is that, else as a symbol."""
-        leaf, sizes = self._leaves[index], self.sizes[index]
         strides: list[Size] = list(leaf.stride())
-        if not self._dynamic:
-            return strides
         extents: dict[int, Size] = {1: 1}
         for axis in sorted(range(leaf.dim()), key=lambda axis: (leaf.stride(axis), -axis)):
             stride = leaf.stride(axis)
             if stride in extents:
                 strides[axis] = extents[stride]
             elif stride > 1 and leaf.shape[axis] > 1 and leaf.numel() > 0:
-                label = f"{self._contract.names[index]}.stride({axis})"
-                code = f"leaves[{index}].stride({axis})"
-                strides[axis] = self._add(self._fakes.integer(stride), index, label, code)
+                symbol, method = self._fakes.integer(stride), f".stride({axis})"
+                strides[axis] = self._add(symbol, index, name + method, code + method)
             if stride > 0 and leaf.shape[axis] > 1:
                 extents[stride * leaf.shape[axis]] = strides[axis] * sizes[axis]
         return strides
@@ -213,6 +290,10 @@ class Inputs:
 def _pin(index: int, read: Callable[[Any], Any], example: Any) -> Reader:
     expected = read(example)
     return lambda leaves: same_value(read(leaves[index]), expected)
+
+
+def _pin_offset(read: Reader, offset: Size) -> Reader:
+    return lambda leaves: read(leaves).storage_offset() == offset
 
 
 def _wording(condition: Any, labels: dict[str, str]) -> str:

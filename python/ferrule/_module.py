@@ -33,8 +33,8 @@ class Module(torch.nn.Module):
         self._eager = functools.partial(eager)
         contract = specializer.contract
         self._tensors = [i for i in range(len(contract.names)) if contract.is_tensor(i)]
-        for weight in specializer.model.weights.written():
-            self._expose(weight.name, weight.tensor)
+        for name, tensor in specializer.model.weights.state().items():
+            self._expose(name, tensor)
 
     @_compat.outside_dynamo
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:

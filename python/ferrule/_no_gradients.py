@@ -1,12 +1,13 @@
 """Makes a backward pass through a Module fail, rather than silently miss a gradient."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NoReturn
 
 import torch
 
 from ferrule import _compat, _tree
 from ferrule._errors import Error
+from ferrule._sparse.form import arrays_of, is_sparse
 from ferrule._weights import Weights, flaw
 
 
@@ -22,10 +23,10 @@ def guarded(call: Callable[[], Any], arguments: Any, weights: Weights) -> Any:
     result = call()
     # The Module's state, and arguments that need no gradients, must stay as they are.
     kept = [*(x for x in given if not x.requires_grad), *(weight.tensor for weight in weights)]
-    storages = set(map(_compat.storage_identity, kept))
+    storages = set(map(_memory, kept))
 
     def mark(leaf: Any) -> Any:
-        if not _is_float(leaf) or _compat.storage_identity(leaf) in storages:
+        if not _is_float(leaf) or _memory(leaf) in storages:
             return leaf
         return leaf if any(leaf is x for x in given) else _Barrier.apply(leaf.detach(), *tracked)
 
@@ -36,6 +37,10 @@ def guarded(call: Callable[[], Any], arguments: Any, weights: Weights) -> Any:
     tree = _tree.flatten(result, leaves)
     marked = {id(leaf): mark(leaf) for leaf in leaves}
     return _tree.builder(tree)(marked[id(leaf)] for leaf in leaves)
+
+
+def _memory(tensor: torch.Tensor) -> Hashable:
+    return _compat.storage_identity(arrays_of(tensor)[-1] if is_sparse(tensor) else tensor)
 
 
 def _is_float(leaf: object) -> bool:

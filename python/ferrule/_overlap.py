@@ -14,6 +14,7 @@ import torch
 from ferrule import _compat
 from ferrule._capture import Model
 from ferrule._contract import Contract, sizes_of
+from ferrule._sparse.form import is_sparse
 from ferrule._trace import Value
 
 
@@ -29,7 +30,7 @@ def merge(model: Model, contract: Contract, leaves: Sequence[Any]) -> Merged | N
     contract.check(leaves)
     groups = collections.defaultdict(list)
     for index, leaf in enumerate(leaves):
-        if isinstance(leaf, torch.Tensor) and leaf.numel() > 0:
+        if isinstance(leaf, torch.Tensor) and not is_sparse(leaf) and leaf.numel() > 0:
             groups[_compat.storage_identity(leaf)].append(index)
     merged = list(leaves)
     views = {}  # for each argument: the place of its memory, and its layout there

@@ -15,6 +15,8 @@ from ferrule import _compat, _complex, _tree
 from ferrule._compat_measured import symbols_in
 from ferrule._errors import Cause, Error, refusal
 from ferrule._inputs import Inputs
+from ferrule._sparse import form
+from ferrule._sparse.boundary import Stored
 from ferrule._trace import Value
 
 # Takes the program's outputs, its inputs and the leaves of the call.
@@ -34,7 +36,8 @@ class Results:
         self._leaves = leaves
         self._owners: dict[Value, Value] = {}  # the input or output that each result is a view of
         self.outputs: dict[Value, list[_compat.Size]] = {}  # with their strides
-        values = dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Value))
+        self._pieces = [piece for leaf in leaves for piece in _pieces(leaf)]
+        values = dict.fromkeys(piece for piece in self._pieces if isinstance(piece, Value))
         users = collections.Counter(value.root for value in values)
         for value in values:
             root = value.root
@@ -50,7 +53,7 @@ class Results:
 
     def add_measured(self, holder: Callable[[sympy.Symbol], Value]) -> None:
         """Adds an output for each measured symbol that is needed to build the results."""
-        numbers = [leaf for leaf in self._leaves if not isinstance(leaf, Value)]
+        numbers = [piece for piece in self._pieces if not isinstance(piece, Value)]
         for value, owner in self._owners.items():
             numbers += [] if value is owner else [*value.sizes, *value.strides, value.offset]
         for symbol in sorted({name for x in numbers for name in symbols_in(x)}, key=str):
@@ -77,6 +80,8 @@ class Results:
         return build
 
     def _part(self, leaf: Any, inputs: Inputs, positions: Mapping[Value, int]) -> Part:
+        if isinstance(leaf, Stored):
+            return self._sparse(leaf, inputs, positions)
         if isinstance(leaf, _compat.SYMBOLIC):
             number = inputs.reader([leaf])
             kind = _compat.python_type(leaf)
@@ -101,6 +106,30 @@ class Results:
             return _view(base, leaf.dtype, numbers[:rank], numbers[rank:-1], numbers[-1])
 
         return view
+
+    def _sparse(self, result: Stored, inputs: Inputs, positions: Mapping[Value, int]) -> Part:
+        if (index := result.argument) is not None:
+            return lambda outputs, tensors, leaves: leaves[index]
+        parts = [self._part(array, inputs, positions) for array in result.arrays]
+        read_sizes = inputs.reader(result.sizes) if result.varies else None
+        kind, fixed = result.form, result.sizes
+        in_order = kind._replace(coalesced=True)
+
+        def build(outputs: Sequence[Any], tensors: Sequence[Any], leaves: Sequence[Any]) -> Any:
+            arrays = [part(outputs, tensors, leaves) for part in parts]
+            sizes: Any = fixed if read_sizes is None else read_sizes(leaves)
+            # Torch calls a new tensor coalesced if it has fewer than two entries.
+            trivial = not kind.coalesced and arrays[0].shape[1] < 2
+            return form.build(in_order if trivial else kind, sizes, arrays)
+
+        return build
+
+
+def _pieces(leaf: Any) -> Sequence[Any]:
+    """The dense tensors and numbers that a result is built from."""
+    if not isinstance(leaf, Stored):
+        return [leaf]
+    return [*leaf.sizes, *leaf.arrays] if leaf.argument is None else []
 
 
 def _view(

@@ -15,7 +15,7 @@ import torch
 
 from ferrule import _compat
 from ferrule._tree import has_only_attributes
-from ferrule._weights import Weights, flaw
+from ferrule._weights import Weights
 
 _CONTAINERS = (list, dict, set)
 
@@ -44,7 +44,7 @@ class Snapshot:
 
     def _copy(self, value: Any, name: str, outermost: bool) -> Any:
         if isinstance(value, torch.Tensor):
-            return value if flaw(value) else self._weights.hold(value, name or "tensor").tensor
+            return self._weights.snapshot(value, name or "tensor")
         if isinstance(value, torch.nn.Module):
             return self._module(value, name)
         if type(value) is tuple:

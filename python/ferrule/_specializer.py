@@ -13,6 +13,7 @@ from ferrule._contract import Contract, sizes_of
 from ferrule._errors import Error, UnsupportedError, describe
 from ferrule._progress import Progress
 from ferrule._random import Seed
+from ferrule._sparse.form import Form, arrays_of, is_sparse
 from ferrule._split import SplitProgram
 from ferrule._variant import MISS, Variant
 from ferrule._witness import Witness
@@ -210,10 +211,14 @@ class QuietSpecializer(Specializer):
 
 
 def _layouts(leaves: Sequence[Any]) -> Hashable:
-    return tuple(
-        (leaf.shape, leaf.stride()) if isinstance(leaf, torch.Tensor) else tuple(sizes_of(leaf))
-        for leaf in leaves
-    )
+    def layout(leaf: Any) -> Hashable:
+        if not isinstance(leaf, torch.Tensor):
+            return tuple(sizes_of(leaf))
+        if is_sparse(leaf):
+            return leaf.shape, Form.of(leaf), _layouts(arrays_of(leaf))
+        return leaf.shape, leaf.stride(), leaf.dtype
+
+    return tuple(map(layout, leaves))
 
 
 def _remember(table: dict[Hashable, Any], key: Hashable, value: Any) -> None:

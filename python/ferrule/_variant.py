@@ -9,10 +9,10 @@ from ferrule import _native
 from ferrule._capture import Capture
 from ferrule._contract import Contract, sizes_of
 from ferrule._random import Seed
+from ferrule._sparse.boundary import CARRIER, Unpacker, unpacker
 from ferrule._split import SplitProgram
 
 MISS: Any = object()
-_CARRIER = torch.zeros((), dtype=torch.bool, device="cpu")
 _increment_version = torch.autograd.graph.increment_version
 
 
@@ -30,13 +30,17 @@ class Variant:
         self._build_results = capture.build_results
         self._ones = _ones(capture.inputs.sizes)
         self._live = [weight.tensor for weight in capture.live]
-        self._arguments = list(capture.inputs.values)
-        self._integers = [
-            i for i, leaf in enumerate(self._arguments) if not contract.is_tensor(leaf)
+        values, sparse = capture.inputs.values, capture.inputs.sparse
+        self._arguments = sorted([*values, *sparse])
+        unpackers: dict[int, Unpacker] = {i: _carry for i in values if not contract.is_tensor(i)}
+        unpackers.update((index, unpacker(stored)) for index, stored in sparse.items())
+        # From the last, since an argument that becomes several inputs moves those after it.
+        self._unpackers = [
+            (self._arguments.index(index), unpackers[index])
+            for index in sorted(unpackers, reverse=True)
         ]
-        self._direct = len(self._arguments) == len(contract.names) and not (
-            self._integers or self._live or self.streams
-        )
+        self._takes_all = len(self._arguments) == len(contract.names)
+        self._direct = self._takes_all and not (unpackers or self._live or self.streams)
 
     def inputs(self, leaves: Sequence[Any], seed: Seed | None = None) -> Sequence[Any] | None:
         """The program's inputs, or None if the call is already known not to fit."""
@@ -44,12 +48,15 @@ class Variant:
             return None
         if self._direct:
             return leaves
-        inputs = [leaves[index] for index in self._arguments]
-        for position in self._integers:
-            if type(inputs[position]) is not int or inputs[position] < 0:
+        inputs = [*leaves] if self._takes_all else [leaves[index] for index in self._arguments]
+        for position, unpack in self._unpackers:
+            if (tensors := unpack(inputs[position])) is None:
                 return None
-            inputs[position] = _CARRIER.expand(inputs[position])
-        return inputs + self._live + ([(seed or Seed()).get()] if self.streams else [])
+            inputs[position : position + 1] = tensors
+        inputs += self._live
+        if self.streams:
+            inputs.append((seed or Seed()).get())
+        return inputs
 
     def distance(self, leaves: Sequence[Any]) -> int:
         """How many sizes are 1 in the call or in the capture, but not in both."""
@@ -76,6 +83,10 @@ class Variant:
         for position in self._written:
             _increment_version(inputs[position])
         return self._build_results(outputs, inputs, leaves)
+
+
+def _carry(number: Any) -> Sequence[torch.Tensor] | None:
+    return (CARRIER.expand(number),) if type(number) is int and number >= 0 else None
 
 
 def _ones(shapes: Sequence[Sequence[Any]]) -> set[tuple[int, int]]:

@@ -8,6 +8,7 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ferrule import _compat
+from ferrule._sparse.form import Form, array_names, arrays_of, build, is_sparse, malformed
 
 
 @dataclass(eq=False)
@@ -20,12 +21,22 @@ class Weight:
     written: bool = False
 
 
+@dataclass(eq=False)
+class SparseWeight:
+    name: str
+    tensor: torch.Tensor  # in the memory of its arrays
+    arrays: list[Weight]
+
+
 def flaw(tensor: torch.Tensor) -> str | None:
     """Why a program cannot read this tensor, if it cannot."""
     if tensor.is_nested:
         return "is a nested tensor, which is not supported"
-    if tensor.layout != torch.strided:
-        return f"has layout {tensor.layout}, and only dense tensors are supported"
+    if is_sparse(tensor):
+        if tensor.is_complex():
+            return "is a complex sparse tensor, which is not supported"
+    elif tensor.layout != torch.strided:
+        return f"has layout {tensor.layout}, which is not supported"
     if not tensor.is_cpu:
         return f"is on device {tensor.device}, and only cpu is supported"
     if tensor.is_quantized:
@@ -43,12 +54,20 @@ class Weights:
         self._by_name: dict[str, Weight] = {}
         self._by_tensor = WeakIdKeyDictionary()
         self._by_view: dict[Hashable, Weight] = {}
+        self._sparse_by_tensor = WeakIdKeyDictionary()
+        self.sparse: list[SparseWeight] = []
 
     def __iter__(self) -> Iterator[Weight]:
         return iter(self._by_name.values())
 
     def written(self) -> list[Weight]:
         return [weight for weight in self._by_name.values() if weight.written]
+
+    def state(self) -> dict[str, torch.Tensor]:
+        """The model's tensors that calls write to, by name."""
+        arrays = {array for weight in self.sparse for array in weight.arrays}
+        dense = {w.name: w.tensor for w in self.written() if w not in arrays}
+        return dense | {w.name: w.tensor for w in self.sparse if any(a.written for a in w.arrays)}
 
     def dtypes(self) -> set[torch.dtype]:
         return {weight.tensor.dtype for weight in self._by_name.values()}
@@ -73,6 +92,28 @@ class Weights:
             weight = self._by_tensor[tensor] = self._by_view[view]
         return weight
 
+    def hold_sparse(self, tensor: torch.Tensor, name: str = "tensor") -> SparseWeight:
+        """Each array is a weight, so tensors with one pattern share its index arrays."""
+        weight: SparseWeight | None = self._sparse_by_tensor.get(tensor)
+        if weight is None:
+            with torch.inference_mode(False), torch.no_grad():
+                named = zip(arrays_of(tensor), array_names(name, tensor.layout), strict=True)
+                arrays = [self.hold(array, label) for array, label in named]
+                kept = tensor
+                if not self._live:
+                    copy = build(Form.of(tensor), tensor.shape, [array.tensor for array in arrays])
+                    kept = _of_same_kind(copy, tensor)
+            weight = SparseWeight(name, kept, arrays)
+            self._sparse_by_tensor[tensor] = self._sparse_by_tensor[kept] = weight
+            self.sparse.append(weight)
+        return weight
+
+    def snapshot(self, tensor: torch.Tensor, name: str) -> torch.Tensor:
+        """What stands for the tensor from now on. A faulty one is reported if it is used."""
+        if flaw(tensor) or (is_sparse(tensor) and malformed(tensor)):
+            return tensor
+        return (self.hold_sparse if is_sparse(tensor) else self.hold)(tensor, name).tensor
+
     def literal(self, tensor: torch.Tensor) -> Weight:
         """A constant of the model's code. It is named by content, so captures share it."""
         kept = _copy(tensor.contiguous())
@@ -91,6 +132,9 @@ class Weights:
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
     with torch.inference_mode(False), torch.no_grad():
-        copy = tensor.detach().clone()
-        is_parameter = isinstance(tensor, torch.nn.Parameter)
-        return torch.nn.Parameter(copy, requires_grad=False) if is_parameter else copy
+        return _of_same_kind(tensor.detach().clone(), tensor)
+
+
+def _of_same_kind(copy: torch.Tensor, original: torch.Tensor) -> torch.Tensor:
+    is_parameter = isinstance(original, torch.nn.Parameter)
+    return torch.nn.Parameter(copy, requires_grad=False) if is_parameter else copy

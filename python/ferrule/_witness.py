@@ -11,6 +11,7 @@ import torch
 
 from ferrule._capture import Capture
 from ferrule._errors import Error, UnsupportedError
+from ferrule._sparse.form import Form, arrays_of, build, is_sparse
 
 
 class Witness:
@@ -37,6 +38,9 @@ def _imitation(leaf: Any) -> Callable[[], Any]:
     """Makes leaves that trace as this one does, without keeping its memory alive."""
     if not isinstance(leaf, torch.Tensor):
         return lambda: leaf
+    if is_sparse(leaf):
+        form, shape, arrays = Form.of(leaf), leaf.shape, list(map(_imitation, arrays_of(leaf)))
+        return lambda: build(form, shape, [make() for make in arrays])
     sizes, strides, offset, dtype = leaf.shape, leaf.stride(), leaf.storage_offset(), leaf.dtype
     span = 1 + sum(max(size - 1, 0) * step for size, step in zip(sizes, strides, strict=True))
     number = leaf.item() if leaf.dim() == 0 else None  # capture may read it

@@ -29,5 +29,5 @@ def test_results_and_arguments_match_eager(name, via):
 @pytest.mark.filterwarnings("ignore:Sparse")
 @pytest.mark.parametrize("name", SPARSE)
 def test_sparse_tensors_are_refused(name):
-    with pytest.raises(ferrule.UnsupportedError, match=r"layout torch\.sparse"):
+    with pytest.raises(ferrule.UnsupportedError, match="cannot be compiled"):
         via_optimize(*build(name))

@@ -1,7 +1,7 @@
 """How a sparse tensor is stored, and the way between a real one and its arrays."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
@@ -9,6 +9,8 @@ BY_ROWS = (torch.sparse_csr, torch.sparse_bsr)
 BY_COLUMNS = (torch.sparse_csc, torch.sparse_bsc)
 BLOCKED = (torch.sparse_bsr, torch.sparse_bsc)
 LAYOUTS = (torch.sparse_coo, *BY_ROWS, *BY_COLUMNS)
+_Tensor = torch.Tensor
+_CPU = torch.device("cpu")
 
 
 class Form(NamedTuple):
@@ -34,6 +36,16 @@ class Form(NamedTuple):
     def is_coo(self) -> bool:
         return self.layout is torch.sparse_coo
 
+    def array_sizes(self, sizes: Sequence[Any], count: Any) -> list[list[Any]]:
+        """For a tensor of these sizes with `count` entries in each matrix."""
+        batch, dense = sizes[: self.batch], sizes[self.batch + self.sparse :]
+        values = [*batch, count, *self.block, *dense]
+        if self.is_coo:
+            return [[self.sparse, count], values]
+        outer = 0 if self.layout in BY_ROWS else 1
+        lines = sizes[self.batch + outer] // (self.block or (1, 1))[outer]
+        return [[*batch, lines + 1], [*batch, count], values]
+
     def levels(self) -> str:
         """The layout as graph text writes it."""
         first = self.batch
@@ -54,22 +66,75 @@ def is_sparse(tensor: torch.Tensor) -> bool:
     return tensor.layout in LAYOUTS
 
 
-def arrays_of(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    """The index arrays and then the values, uncopied."""
-    layout = tensor.layout
+def accessors(layout: torch.layout) -> tuple[Callable[[torch.Tensor], torch.Tensor], ...]:
+    """The methods that give the index arrays and then the values, uncopied."""
     if layout is torch.sparse_coo:
-        return tensor._indices(), tensor._values()
+        return _Tensor._indices, _Tensor._values
     if layout in BY_ROWS:
-        return tensor.crow_indices(), tensor.col_indices(), tensor.values()
-    return tensor.ccol_indices(), tensor.row_indices(), tensor.values()
+        return _Tensor.crow_indices, _Tensor.col_indices, _Tensor.values
+    return _Tensor.ccol_indices, _Tensor.row_indices, _Tensor.values
+
+
+def arrays_of(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    return tuple(read(tensor) for read in accessors(tensor.layout))
+
+
+def array_names(name: str, layout: torch.layout) -> list[str]:
+    """What messages call the arrays of the tensor with this name."""
+    return [f"{name}.{read.__name__.lstrip('_')}()" for read in accessors(layout)]
 
 
 def build(form: Form, sizes: Sequence[int], arrays: Sequence[torch.Tensor]) -> torch.Tensor:
     """The inverse of `arrays_of`. Nothing is copied or checked."""
     if form.is_coo:
         return torch.sparse_coo_tensor(
-            arrays[0], arrays[1], sizes, check_invariants=False, is_coalesced=form.coalesced
+            arrays[0],
+            arrays[1],
+            sizes,
+            device=_CPU,
+            check_invariants=False,
+            is_coalesced=form.coalesced,
         )
+    positions, coordinates, values = arrays
     return torch.sparse_compressed_tensor(
-        arrays[0], arrays[1], arrays[2], sizes, layout=form.layout, check_invariants=False
+        positions,
+        coordinates,
+        values,
+        sizes,
+        layout=form.layout,
+        device=_CPU,
+        check_invariants=False,
     )
+
+
+def map_arrays(
+    tensor: torch.Tensor, function: Callable[[torch.Tensor], torch.Tensor]
+) -> torch.Tensor:
+    return build(Form.of(tensor), tensor.shape, list(map(function, arrays_of(tensor))))
+
+
+def malformed(tensor: torch.Tensor) -> str | None:
+    """What is wrong with the tensor's arrays, as far as their sizes and dtypes show."""
+    problem = _misfit(tensor)
+    advice = "build it with check_invariants=True to find the fault"
+    return problem and f"is a malformed sparse tensor: {problem}; {advice}"
+
+
+def _misfit(tensor: torch.Tensor) -> str | None:
+    arrays, shape = arrays_of(tensor), [*tensor.shape]
+    dtypes = list(dict.fromkeys(array.dtype for array in arrays[:-1]))
+    if dtypes not in ([torch.int32], [torch.int64]):
+        return (
+            f"its indices must be all int32 or all int64, but are {' and '.join(map(str, dtypes))}"
+        )
+    found = [[*array.shape] for array in arrays]
+    problem = f"arrays of shapes {', '.join(map(str, found))} do not fit its shape {shape}"
+    if not all(found) or tensor.dense_dim() < 0:
+        return problem
+    form = Form.of(tensor)
+    if form.batch < 0 or len(form.block) != 2 * (form.layout in BLOCKED):
+        return problem
+    if any(n == 0 or size % n for size, n in zip(shape[form.batch :], form.block, strict=False)):
+        return f"blocks of {[*form.block]} do not divide its shape {shape}"
+    wanted = form.array_sizes(shape, found[-2][-1])
+    return None if found == wanted else f"{problem}, which needs {', '.join(map(str, wanted))}"

@@ -1,0 +1,52 @@
+"""Sparse arguments and results: the way between a tensor and a program's arrays, at each call."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from ferrule._compat import Size
+from ferrule._sparse.form import Form, accessors
+from ferrule._trace import Value
+
+# Gives a program's inputs for one argument, or None if the argument does not fit the program.
+Unpacker = Callable[[Any], Sequence[torch.Tensor] | None]
+CARRIER = torch.zeros((), dtype=torch.bool, device="cpu")  # expanded, it holds nothing but sizes
+
+
+class Stored(NamedTuple):
+    """A sparse tensor in a trace, at one moment."""
+
+    form: Form
+    sizes: tuple[Size, ...]
+    arrays: tuple[Value, ...]
+    argument: int | None = None  # its place among the leaves of the call, if it is one
+
+    @property
+    def varies(self) -> bool:
+        """Whether a size is symbolic. An argument then has a carrier for them after its arrays."""
+        return any(isinstance(size, torch.SymInt) for size in self.sizes)
+
+
+def unpacker(argument: Stored) -> Unpacker:
+    """It checks what the arrays do not show, and the index dtype, which may differ next time."""
+    layout, coalesced = argument.form.layout, argument.form.coalesced
+    index_dtype = argument.arrays[0].dtype
+    shape = None if argument.varies else torch.Size(argument.sizes)  # type: ignore[arg-type]
+    first, second, *others = accessors(layout)
+
+    def coo(tensor: Any) -> Sequence[torch.Tensor] | None:
+        if tensor.layout is not layout or tensor.is_coalesced() is not coalesced:
+            return None
+        if shape is None:
+            return first(tensor), second(tensor), CARRIER.expand(tensor.shape)
+        return (first(tensor), second(tensor)) if tensor.shape == shape else None
+
+    def compressed(tensor: Any) -> Sequence[torch.Tensor] | None:
+        if tensor.layout is not layout or (positions := first(tensor)).dtype is not index_dtype:
+            return None
+        if shape is None:
+            return positions, second(tensor), tensor.values(), CARRIER.expand(tensor.shape)
+        return (positions, second(tensor), tensor.values()) if tensor.shape == shape else None
+
+    return compressed if others else coo
