@@ -86,3 +86,10 @@ def test_a_few_terms_cancel_as_in_eager(dtype, dynamic_shapes):
         args = torch.tensor([terms] * 2, dtype=dtype), torch.ones(2, dtype=dtype)
         fast = ferrule.optimize(function, args, dynamic_shapes=dynamic_shapes)
         assert_matches(fast(*args), function(*args))
+
+
+def test_a_deep_product_keeps_terms_that_follow_a_large_one():
+    x, weight = torch.zeros(7, 510), torch.ones(510, 70)
+    x[:, 0], x[:, 256:] = 2**24, 1  # adding 1 to this changes nothing in float32
+    for function, args in [(torch.mm, (x, weight)), (lambda x: x @ weight, (x,))]:
+        assert (ferrule.optimize(function, args)(*args) == 2**24 + 254).all()

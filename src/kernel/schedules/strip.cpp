@@ -7,6 +7,10 @@ namespace ferrule::kernel {
 namespace {
 
 constexpr int64_t kPointerBytes = 8;
+/// The steps of depth that a sum stays in a register for. Rounding grows with the length of a run,
+/// and ending one of this length costs at most about 1%.
+constexpr int64_t kRunDepth = 256;
+static_assert(kRunDepth % kStripUnroll == 0);
 
 class StripWriter {
  public:
@@ -70,13 +74,16 @@ class StripWriter {
     for (int64_t panels = widestTile_; panels > 0; panels /= 2) {
       const Reg end = code_.apply(ScalarOp::And, {get(PanelCount), number(-panels)});
       code_.loop(done, end, number(panels), [&](Reg panel) {
-        multiplyTile({rows, panels * panelLanes_ / vector_.lanes}, panel);
+        code_.loop(number(0), code_.max(get(Depth), number(1)), number(kRunDepth), [&](Reg begin) {
+          multiplyTile({rows, panels * panelLanes_ / vector_.lanes}, panel, begin);
+        });
       });
       done = end;
     }
   }
 
-  void multiplyTile(const Tile& tile, Reg panel) {
+  /// Over one run of each segment's depth.
+  void multiplyTile(const Tile& tile, Reg panel, Reg begin) {
     Regs places;
     const Reg corner = advance(get(Result), code_.mul(panel, number(panelLanes_)));
     for (int64_t row = 0; row < tile.rows; ++row) {
@@ -86,11 +93,14 @@ class StripWriter {
     }
     Regs state(places.size(), code_.constant(0, vector_));
     const Reg skipped = code_.mul(panel, get(PanelStride));
-    state.push_back(advance(get(Panels), skipped));
-    state.push_back(advance(get(Prefetch), skipped));
-    state = code_.loop(
-        number(0), get(Segments), number(1), state,
-        [&](Reg segment, const Regs& before) { return sweepDepth(tile, segment, before); });
+    const Reg stepsDone = code_.mul(code_.div(begin, number(kStripUnroll)), get(Segments));
+    const Reg prefetched = code_.mul(stepsDone, get(PrefetchStep));
+    state.push_back(code_.offset(advance(get(Prefetch), skipped), prefetched, 1));
+    const Reg panels = advance(get(Panels), skipped);
+    state = code_.loop(number(0), get(Segments), number(1), state,
+                       [&](Reg segment, const Regs& before) {
+                         return sweepRun(tile, panels, segment, begin, before);
+                       });
     // Earlier sums are added last, not started from: short runs of additions round less.
     const auto write = [&](bool accumulate) {
       for (size_t i = 0; i < places.size(); ++i) {
@@ -99,30 +109,37 @@ class StripWriter {
       }
     };
     code_.when(
-        code_.equal(get(Accumulate), number(0)), [&] { write(false); }, [&] { write(true); });
+        code_.equal(code_.apply(ScalarOp::Or, {get(Accumulate), begin}), number(0)),
+        [&] { write(false); }, [&] { write(true); });
   }
 
-  /// The state is the sums, then the position in the panels, then the address to prefetch.
-  Regs sweepDepth(const Tile& tile, Reg segment, Regs state) {
+  /// The state is the sums, then the address to prefetch.
+  Regs sweepRun(const Tile& tile, Reg panels, Reg segment, Reg begin, Regs state) {
     const Reg entries = code_.offset(get(Table), segment, kStripRows * kPointerBytes);
     Regs rows;
     for (int64_t row = 0; row < tile.rows; ++row) {
       rows.push_back(
           code_.load(Type::address(), code_.offset(entries, number(row), kPointerBytes)));
     }
-    const Reg unrolled = code_.apply(ScalarOp::And, {get(Depth), number(-kStripUnroll)});
-    state = code_.loop(number(0), unrolled, number(kStripUnroll), state, [&](Reg k, Regs next) {
+    const Reg first = code_.add(code_.mul(segment, get(Depth)), begin);
+    state.insert(state.end() - 1, advance(panels, code_.mul(first, number(panelLanes_))));
+    const Reg end = code_.min(code_.add(begin, number(kRunDepth)), get(Depth));
+    const Reg unrolled = code_.apply(ScalarOp::And, {end, number(-kStripUnroll)});
+    state = code_.loop(begin, unrolled, number(kStripUnroll), state, [&](Reg k, Regs next) {
       for (int64_t panel = 0; panel * panelLanes_ < tile.vectors * vector_.lanes; ++panel) {
         code_.prefetch(advance(next.back(), code_.mul(get(PanelStride), number(panel))), 2);
       }
       next.back() = code_.offset(next.back(), get(PrefetchStep), 1);
       return multiplySteps(tile, rows, k, kStripUnroll, next);
     });
-    return code_.loop(unrolled, get(Depth), number(1), state, [&](Reg k, const Regs& next) {
+    state = code_.loop(unrolled, end, number(1), state, [&](Reg k, const Regs& next) {
       return multiplySteps(tile, rows, k, 1, next);
     });
+    state.erase(state.end() - 2);
+    return state;
   }
 
+  /// Here the state also has the position in the panels, before the address to prefetch.
   Regs multiplySteps(const Tile& tile, const Regs& rows, Reg k, int64_t steps, Regs state) {
     Reg& panels = state[state.size() - 2];
     for (int64_t step = 0; step < steps; ++step) {
