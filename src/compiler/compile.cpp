@@ -3,6 +3,7 @@
 #include <chrono>
 #include <fstream>
 
+#include "codegen/sparse/mlir_sparsifier.h"
 #include "compiler/assemble.h"
 #include "kernel/schedules/schedules.h"
 #include "ops/import.h"
@@ -41,11 +42,12 @@ std::vector<kernel::Launch> scheduleAll(const Graph& graph, const kernel::Plan& 
   const auto threadsAfter = [](size_t symbols) {
     return Expr::symbol(static_cast<int>(symbols), 1, Expr::kUnbounded, 4);
   };
+  const std::unique_ptr<kernel::Sparsifier> sparsifier = codegen::makeSparsifier();
   std::vector<kernel::Launch> launches;
   launches.reserve(plan.kernels.size());
   for (const kernel::Kernel& kernel : plan.kernels) {
     const Expr threads = threadsAfter(kernel.prepares ? 0 : graph.symbols.size());
-    launches.push_back(schedule({plan, target, library, threads}, kernel));
+    launches.push_back(schedule({plan, target, library, threads, *sparsifier}, kernel));
   }
   return launches;
 }

@@ -382,6 +382,30 @@ void Builder::loop(Reg begin, Reg end, Reg step, const std::function<void(Reg)>&
   });
 }
 
+Regs Builder::loopWhile(const Regs& initial, const std::function<Reg(const Regs&)>& test,
+                        const std::function<Regs(const Regs&)>& body) {
+  const std::vector<Type> types = typesOf(initial);
+  Instruction instruction = make(Opcode::While, initial);
+  const Reg condition = test(state_->enter(types));
+  expectType(condition, kCondition, "a loop's condition");
+  instruction.blocks.push_back(state_->leave({condition}));
+  const Regs next = body(state_->enter(types));
+  FERRULE_CHECK(typesOf(next) == types, "a loop carries (", join(types), ") but yields (",
+                join(typesOf(next)), ")");
+  instruction.blocks.push_back(state_->leave(next));
+  return state_->emit(std::move(instruction), types);
+}
+
+Reg Builder::search(Reg begin, Reg end, const std::function<Reg(Reg)>& test) {
+  const Reg one = integer(1);
+  const auto isOpen = [&](const Regs& range) { return less(range[0], range[1]); };
+  return loopWhile({begin, end}, isOpen, [&](const Regs& range) {
+    const Reg middle = add(range[0], apply(ScalarOp::ShiftRight, {sub(range[1], range[0]), one}));
+    const Reg passes = test(middle);
+    return Regs{select(passes, range[0], add(middle, one)), select(passes, middle, range[1])};
+  })[0];
+}
+
 Regs Builder::choose(Reg condition, const std::function<Regs()>& then,
                      const std::function<Regs()>& otherwise) {
   expectType(condition, kCondition, "a branch's condition");

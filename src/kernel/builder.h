@@ -73,6 +73,12 @@ class Builder {
   Regs loop(Reg begin, Reg end, Reg step, const Regs& initial,
             const std::function<Regs(Reg, const Regs&)>& body);
   void loop(Reg begin, Reg end, Reg step, const std::function<void(Reg)>& body);
+  /// `while (test(carried)) carried = body(carried)`, where the test gives a scalar Bool.
+  Regs loopWhile(const Regs& initial, const std::function<Reg(const Regs&)>& test,
+                 const std::function<Regs(const Regs&)>& body);
+  /// The first I64 in [begin, end) that passes the test, or `end`. It bisects, so those that fail
+  /// should come first. If they do not, the result is still in [begin, max(begin, end)].
+  Reg search(Reg begin, Reg end, const std::function<Reg(Reg)>& test);
   /// Runs one side, by a scalar Bool. A constant condition leaves no branch.
   Regs choose(Reg condition, const std::function<Regs()>& then,
               const std::function<Regs()>& otherwise);

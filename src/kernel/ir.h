@@ -45,6 +45,7 @@ enum class Opcode : uint8_t {
   Store,     ///< value, pointer, optional vector mask
   Prefetch,  ///< pointer; level
   Loop,      ///< begin, end, step, initial values. The block takes the index and the carried values
+  While,     ///< initial values. Both blocks take the carried values; the first yields a Bool
   Branch,    ///< condition. The blocks are the two sides
   Call,      ///< arguments
   CallPointer,  ///< function, arguments
@@ -66,7 +67,7 @@ struct Instruction {
   Scalar literal;                   ///< Constant
   std::vector<int64_t> immediates;  ///< lanes, shuffle masks, element sizes, cache levels
   std::string callee;               ///< Call
-  std::vector<Block> blocks;        ///< Loop, Branch
+  std::vector<Block> blocks;        ///< Loop, While, Branch
 };
 
 /// Returns nothing. Its parameters are the arguments of its body.

@@ -1,4 +1,4 @@
-// MLIR text to LLVM IR. Its source file is the only one that includes MLIR's headers.
+// MLIR text to LLVM IR.
 #pragma once
 
 #include <memory>

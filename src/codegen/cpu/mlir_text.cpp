@@ -95,6 +95,9 @@ class ModuleEmitter {
         case Opcode::Loop:
           loop(instruction, operands);
           break;
+        case Opcode::While:
+          whileLoop(instruction, operands);
+          break;
         case Opcode::Branch:
           branch(instruction, operands.at(0));
           break;
@@ -228,6 +231,10 @@ class ModuleEmitter {
 
   void region(const Block& block) {
     out_.write(" {\n");
+    finishRegion(block);
+  }
+
+  void finishRegion(const Block& block) {
     instructions(block);
     const std::vector<MlirValue> yields = valuesOf(block.yields);
     out_.write("scf.yield ");
@@ -265,6 +272,30 @@ class ModuleEmitter {
     resultTypes(results);
     out_.write(" : i64");
     region(body);
+  }
+
+  void whileLoop(const Instruction& instruction, Values initial) {
+    const Block& test = instruction.blocks.at(0);
+    const Block& body = instruction.blocks.at(1);
+    const std::vector<MlirValue> results = beginResults(instruction);
+    const std::vector<MlirValue> tested = introduce(test.arguments);
+    out_.write("scf.while (");
+    list(tested.size(), [&](size_t i) { out_.write(tested[i], " = ", initial[i]); });
+    out_.write(") : (");
+    types(results);
+    out_.write(") -> (");
+    types(results);
+    out_.write(") {\n");
+    instructions(test);
+    out_.write("scf.condition(", valuesOf(test.yields).at(0), ") ");
+    names(tested);
+    if (!tested.empty()) out_.write(" : ");
+    types(tested);
+    out_.write("\n} do {\n^body(");
+    const std::vector<MlirValue> carried = introduce(body.arguments);
+    list(carried.size(), [&](size_t i) { out_.write(carried[i], ": ", carried[i].type); });
+    out_.write("):\n");
+    finishRegion(body);
   }
 
   void branch(const Instruction& instruction, MlirValue condition) {

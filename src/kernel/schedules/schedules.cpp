@@ -17,6 +17,8 @@ Launch schedule(const Environment& environment, const Kernel& kernel) {
     scheduleAttention(writer);
   } else if (anchor->is<prim::Sort>()) {
     scheduleSort(writer);
+  } else if (anchor->is<prim::Coiterate>()) {
+    scheduleCoiteration(writer);
   } else if (anchor->is<prim::Sweep>()) {
     scheduleSweep(writer);
   } else {

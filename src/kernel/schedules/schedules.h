@@ -17,6 +17,7 @@ void scheduleMatmul(Writer& writer);
 void scheduleConvolution(Writer& writer);
 void scheduleDepthwise(Writer& writer);
 void scheduleAttention(Writer& writer);
+void scheduleCoiteration(Writer& writer);
 void scheduleOwners(Writer& writer);
 void scheduleSparseMatmul(Writer& writer);
 void scheduleSampledMatmul(Writer& writer);

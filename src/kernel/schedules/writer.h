@@ -14,6 +14,8 @@
 
 namespace ferrule::kernel {
 
+class Sparsifier;
+
 /// What all the kernels of a program share.
 struct Environment {
   const Plan& plan;
@@ -21,6 +23,7 @@ struct Environment {
   Library& library;
   /// The symbol for the number of threads, whose id follows those of the graph's symbols.
   Expr threads;
+  Sparsifier& sparsifier;
 };
 
 /// How to run a kernel.
