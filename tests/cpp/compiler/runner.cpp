@@ -14,10 +14,10 @@ namespace {
 
 class Guarded {
  public:
-  Guarded(std::vector<int64_t> sizes, int bits) : sizes_(std::move(sizes)), bits_(bits) {
+  Guarded(std::vector<int64_t> sizes, DLDataType type) : sizes_(std::move(sizes)), type_(type) {
     for (const int64_t size : sizes_) count_ *= size;
     const int64_t page = sysconf(_SC_PAGESIZE);
-    const int64_t bytes = count_ * bits / 8;
+    const int64_t bytes = count_ * type.bits / 8;
     const int64_t usable = (bytes / page + 1) * page;
     length_ = usable + page;
     base_ =
@@ -30,25 +30,33 @@ class Guarded {
   Guarded& operator=(const Guarded&) = delete;
 
   DLTensor tensor() {
-    const DLDataType type{kDLFloat, static_cast<uint8_t>(bits_), 1};
-    return {data_, {kDLCPU, 0}, static_cast<int>(sizes_.size()), type, sizes_.data(), nullptr, 0};
+    return {data_, {kDLCPU, 0}, static_cast<int>(sizes_.size()), type_, sizes_.data(), nullptr, 0};
   }
 
   void write(const Elements& values) {
-    if (bits_ == 64) std::ranges::copy(values, static_cast<double*>(data_));
-    if (bits_ == 32)
-      std::ranges::transform(values, static_cast<float*>(data_),
-                             [](double x) { return static_cast<float>(x); });
+    withData([&]<typename T>(T* data) {
+      std::ranges::transform(values, data, [](double x) { return static_cast<T>(x); });
+    });
   }
 
   Elements read() const {
-    if (bits_ == 64) return {static_cast<double*>(data_), static_cast<double*>(data_) + count_};
-    return {static_cast<float*>(data_), static_cast<float*>(data_) + count_};
+    Elements values;
+    withData([&](const auto* data) { values.assign(data, data + count_); });
+    return values;
   }
 
  private:
+  template <typename Use>
+  void withData(const Use& use) const {
+    if (type_.code == kDLFloat) {
+      type_.bits == 64 ? use(static_cast<double*>(data_)) : use(static_cast<float*>(data_));
+    } else {
+      type_.bits == 64 ? use(static_cast<int64_t*>(data_)) : use(static_cast<int32_t*>(data_));
+    }
+  }
+
   std::vector<int64_t> sizes_;
-  int bits_;
+  DLDataType type_;
   int64_t count_ = 1;
   size_t length_ = 0;
   char* base_ = nullptr;
@@ -57,11 +65,10 @@ class Guarded {
 
 int allocate(void* context, size_t, const DLTensor* layout, void** data) {
   auto& outputs = *static_cast<std::deque<Guarded>*>(context);
-  *data = outputs
-              .emplace_back(std::vector(layout->shape, layout->shape + layout->ndim),
-                            layout->dtype.bits)
-              .tensor()
-              .data;
+  *data =
+      outputs.emplace_back(std::vector(layout->shape, layout->shape + layout->ndim), layout->dtype)
+          .tensor()
+          .data;
   return 0;
 }
 
@@ -82,8 +89,10 @@ std::vector<Elements> run(const runtime::Program& program, const std::vector<Gra
   std::deque<Guarded> memory;
   std::vector<DLTensor> arguments;
   for (size_t i = 0; i < specs.size(); ++i) {
-    memory.emplace_back(hints(specs[i].type.sizes), 8 * byteSize(specs[i].type.dtype))
-        .write(inputs[i]);
+    const DType dtype = specs[i].type.dtype;
+    const DLDataType type{static_cast<uint8_t>(isFloat(dtype) ? kDLFloat : kDLInt),
+                          static_cast<uint8_t>(8 * byteSize(dtype)), 1};
+    memory.emplace_back(hints(specs[i].type.sizes), type).write(inputs[i]);
     const DLTensor tensor = memory.back().tensor();
     if (specs[i].weight) {
       check(ferrule_store_bind(store, specs[i].name.c_str(), &tensor, &message));
