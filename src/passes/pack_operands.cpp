@@ -72,6 +72,15 @@ Value packAttention(GraphBuilder& builder, const Node& node, std::vector<Value> 
   return builder.add(node.primitive, operands, node.type);
 }
 
+/// The dense operands come last, from `firstDense` on.
+Value packSparse(GraphBuilder& builder, const Node& node, std::vector<Value> operands,
+                 size_t firstDense) {
+  for (size_t i = firstDense; i < operands.size(); ++i) {
+    operands[i] = contiguousRows(builder, operands[i]);
+  }
+  return builder.add(node.primitive, operands, node.type);
+}
+
 }  // namespace
 
 Graph packOperands(const Graph& graph) {
@@ -86,6 +95,8 @@ Graph packOperands(const Graph& graph) {
     }
     if (node.is<prim::Convolution>())
       return packConvolution(builder, node, operands[0], operands[1]);
+    if (node.is<prim::SparseMatmul>()) return packSparse(builder, node, operands, 3);
+    if (node.is<prim::SampledMatmul>()) return packSparse(builder, node, operands, 2);
     return node.is<prim::Attention>() ? packAttention(builder, node, operands) : nullptr;
   });
 }

@@ -15,6 +15,12 @@ Launch schedule(const Environment& environment, const Kernel& kernel) {
     scheduleMatmul(writer);
   } else if (anchor->is<prim::Attention>()) {
     scheduleAttention(writer);
+  } else if (anchor->is<prim::Owners>()) {
+    scheduleOwners(writer);
+  } else if (anchor->is<prim::SparseMatmul>()) {
+    scheduleSparseMatmul(writer);
+  } else if (anchor->is<prim::SampledMatmul>()) {
+    scheduleSampledMatmul(writer);
   } else if (anchor->is<prim::Sort>()) {
     scheduleSort(writer);
   } else if (anchor->is<prim::Coiterate>()) {

@@ -60,7 +60,9 @@ class Writer {
 
   /// Sets the number of tasks and returns the one that runs.
   Expr task(const Expr& tasks);
-  /// Shares `items` among as many tasks as `work`, in operations, is worth.
+  /// As many tasks as `work`, in operations, is worth; at least 1.
+  Expr tasksFor(const Expr& work) const;
+  /// Shares `items` among that many tasks.
   void parallel(const Expr& items, const Expr& work, const Body& body);
 
   /// A variable for a value in [0, extent), which may be a vector.

@@ -26,9 +26,12 @@ Expr Writer::task(const Expr& tasks) {
   return bind(code.parameter(2), tasks);
 }
 
+Expr Writer::tasksFor(const Expr& work) const {
+  return clamp(floorDiv(work, kLeastWork), 1, environment.threads * kTasksPerThread);
+}
+
 void Writer::parallel(const Expr& items, const Expr& work, const Body& body) {
-  const Expr& threads = environment.threads;
-  const Expr tasks = min(items, clamp(floorDiv(work, kLeastWork), 1, threads * kTasksPerThread));
+  const Expr tasks = min(items, tasksFor(work));
   loop(part(task(tasks), tasks, items), body);
 }
 

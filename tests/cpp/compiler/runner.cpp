@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <memory>
 
 #include "support/error.h"
 
@@ -50,6 +51,8 @@ class Guarded {
   void withData(const Use& use) const {
     if (type_.code == kDLFloat) {
       type_.bits == 64 ? use(static_cast<double*>(data_)) : use(static_cast<float*>(data_));
+    } else if (type_.bits == 8) {
+      use(static_cast<int8_t*>(data_));
     } else {
       type_.bits == 64 ? use(static_cast<int64_t*>(data_)) : use(static_cast<int32_t*>(data_));
     }
@@ -90,8 +93,8 @@ std::vector<Elements> run(const runtime::Program& program, const std::vector<Gra
   std::vector<DLTensor> arguments;
   for (size_t i = 0; i < specs.size(); ++i) {
     const DType dtype = specs[i].type.dtype;
-    const DLDataType type{static_cast<uint8_t>(isFloat(dtype) ? kDLFloat : kDLInt),
-                          static_cast<uint8_t>(8 * byteSize(dtype)), 1};
+    const uint8_t code = isFloat(dtype) ? kDLFloat : dtype == DType::Bool ? kDLBool : kDLInt;
+    const DLDataType type{code, static_cast<uint8_t>(8 * byteSize(dtype)), 1};
     memory.emplace_back(hints(specs[i].type.sizes), type).write(inputs[i]);
     const DLTensor tensor = memory.back().tensor();
     if (specs[i].weight) {
@@ -106,11 +109,13 @@ std::vector<Elements> run(const runtime::Program& program, const std::vector<Gra
   options.threads = threads;
   options.context = &outputs;
   options.allocate = allocate;
-  check(ferrule_instance_run(instance, "main", arguments.data(), arguments.size(), &options,
-                             &message));
+  const ferrule_status status = ferrule_instance_run(instance, "main", arguments.data(),
+                                                     arguments.size(), &options, &message);
   ferrule_instance_free(instance);
   ferrule_store_free(store);
   ferrule_program_free(loaded);
+  const std::unique_ptr<char, void (*)(char*)> failure(message, ferrule_message_free);
+  check(status);
 
   std::vector<Elements> results;
   results.reserve(outputs.size());

@@ -7,7 +7,7 @@
 
 namespace ferrule::test {
 
-/// The tensors are dense, and F32, F64, I32 or I64.
+/// The tensors are dense, and F32, F64, I64, I32, I8 or Bool. A call that fails throws its message.
 std::vector<Elements> run(const runtime::Program& program, const std::vector<Graph::Input>& specs,
                           const std::vector<Elements>& inputs, int threads);
 

@@ -1,0 +1,167 @@
+#include "kernel/schedules/entry_batches.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "graph/malformed.h"
+#include "kernel/schedules/elements.h"
+
+namespace ferrule::kernel {
+namespace {
+
+using enum ScalarOp;
+
+constexpr int64_t kCacheLine = 64;
+/// An operand of this size stays in the level 2 cache without help.
+constexpr int64_t kCachedBytes = 256 << 10;
+/// Enough lines on their way to hide the latency of memory.
+constexpr int64_t kLinesAhead = 32;
+
+Reg both(Builder& code, Reg a, Reg b) { return code.apply(And, {a, b}); }
+
+/// Whether `margin` is negative nowhere in the range. It gives vectors of the dtype.
+Reg neverNegative(Writer& writer, Range range, DType dtype,
+                  const std::function<Reg(Reg first, int count)>& margin) {
+  Builder& code = writer.code;
+  const int lanes = 2 * panelLanes(dtype);
+  const auto step = [&](Reg first, int count, Regs bits) {
+    Reg& gathered = bits[count == 1 ? 1 : 0];
+    gathered = code.apply(Or, {gathered, margin(first, count)});
+    return bits;
+  };
+  const Reg zero = code.constant(0, {dtype});
+  const Regs bits = inRuns(code, range, lanes, {code.splat(zero, lanes), zero}, step);
+  return code.apply(LessEqual, {zero, code.apply(Or, {code.reduce(Or, bits[0]), bits[1]})});
+}
+
+Reg positionsRise(Writer& writer, const CompressedRows& matrix, const Batch& batch) {
+  Builder& code = writer.code;
+  const auto margin = [&](Reg row, int count) {
+    const Reg begin = readRun(writer, matrix.positions, row, count);
+    const Reg end = readRun(writer, matrix.positions, code.add(row, code.integer(1)), count);
+    // The difference wraps only if one of the two is negative.
+    return code.apply(Or, {code.apply(Or, {begin, end}), code.sub(end, begin)});
+  };
+  return both(code, neverNegative(writer, batch.rows, matrix.positions->dtype(), margin),
+              code.apply(LessEqual, {batch.entries.end, writer.scalar(matrix.entries)}));
+}
+
+Reg coordinatesFit(Writer& writer, const CompressedRows& matrix, Range entries) {
+  Builder& code = writer.code;
+  const DType dtype = matrix.coordinates->dtype();
+  Reg last = writer.scalar(matrix.columns - 1);
+  if (dtype == DType::I32) {
+    last = code.cast(code.min(last, code.integer(std::numeric_limits<int32_t>::max())), dtype);
+  }
+  return neverNegative(writer, entries, dtype, [&](Reg entry, int count) {
+    const Reg column = readRun(writer, matrix.coordinates, entry, count);
+    return code.apply(Or, {column, code.sub(last, column)});
+  });
+}
+
+/// Runs `then`, which says whether all is still well, or else fails the call.
+Reg provided(Writer& writer, Reg condition, const std::string& message,
+             const std::function<Reg()>& then) {
+  const auto fail = [&] {
+    const Reg no = writer.code.constant(0, {DType::Bool});
+    writer.require(no, message);
+    return Regs{no};
+  };
+  return writer.code.choose(condition, [&] { return Regs{then()}; }, fail).front();
+}
+
+}  // namespace
+
+void forEachBatch(Writer& writer, const CompressedRows& matrix, const Expr& workPerEntry,
+                  const std::function<void(const Batch&)>& body) {
+  Builder& code = writer.code;
+  const auto position = [&](Reg row) { return indexAt(writer, matrix.positions, row); };
+  const Range share = shareRows(writer, matrix.positions, matrix.entries, workPerEntry);
+  const Reg spans =
+      both(code, code.equal(position(code.integer(0)), code.integer(0)),
+           code.equal(position(writer.scalar(matrix.rows())), writer.scalar(matrix.entries)));
+  writer.require(spans, badPositions(matrix.name));
+
+  const Reg size = code.integer(kBatchRows);
+  code.loop(share.begin, share.end, size, {spans}, [&](Reg first, const Regs& well) {
+    const Reg last = code.min(code.add(first, size), share.end);
+    const Batch batch{{first, last}, {position(first), position(last)}};
+    const auto run = [&] {
+      body(batch);
+      return well[0];
+    };
+    const auto checkCoordinates = [&] {
+      if (matrix.coordinates == nullptr) return run();
+      const Reg fit = coordinatesFit(writer, matrix, batch.entries);
+      return provided(writer, fit, badCoordinate(matrix.name), run);
+    };
+    const auto checkPositions = [&] {
+      const Reg rise = positionsRise(writer, matrix, batch);
+      return Regs{provided(writer, rise, badPositions(matrix.name), checkCoordinates)};
+    };
+    return code.choose(well[0], checkPositions, [&] { return well; });
+  });
+}
+
+Regs forEachRow(Writer& writer, const CompressedRows& matrix, const Batch& batch,
+                const Regs& initial, const std::function<Regs(Reg, Range, const Regs&)>& step) {
+  Builder& code = writer.code;
+  const Reg one = code.integer(1);
+  Regs state = initial;
+  state.push_back(batch.entries.begin);
+  state = code.loop(batch.rows.begin, batch.rows.end, one, state, [&](Reg row, const Regs& now) {
+    const Range entries{now.back(), indexAt(writer, matrix.positions, code.add(row, one))};
+    Regs next = step(row, entries, {now.begin(), now.end() - 1});
+    next.push_back(entries.end);
+    return next;
+  });
+  state.pop_back();
+  return state;
+}
+
+Regs inRuns(Builder& code, Range range, int count, const Regs& initial,
+            const std::function<Regs(Reg first, int count, const Regs&)>& step) {
+  const Reg left = code.apply(And, {code.sub(range.end, range.begin), code.integer(count - 1)});
+  const Reg middle = code.sub(range.end, left);
+  const Regs carried = code.loop(range.begin, middle, code.integer(count), initial,
+                                 [&](Reg i, const Regs& now) { return step(i, count, now); });
+  return code.loop(middle, range.end, code.integer(1), carried,
+                   [&](Reg i, const Regs& now) { return step(i, 1, now); });
+}
+
+Reg readRun(Writer& writer, Value value, Reg first, int count) {
+  Reg run;
+  writer.onVector(writer.bind(first, value->size(0)), value->size(0), count, [&](const Expr& i) {
+    std::vector<Expr> index(value->rank(), 0);
+    index[0] = i;
+    run = Elements(writer).get(value, index);
+  });
+  return writer.code.splat(run, count);
+}
+
+Reg addressOf(Writer& writer, Value dense, const std::vector<Expr>& index) {
+  if (dense->is<prim::Undefined>()) return writer.context();
+  return writer.address(writer.plan.storageOf(dense), index);
+}
+
+void prefetchAhead(Writer& writer, const CompressedRows& matrix, Reg entry, Value dense,
+                   const std::vector<std::vector<Expr>>& starts, int64_t length) {
+  Builder& code = writer.code;
+  const int64_t bytes = byteSize(dense->dtype());
+  if (product(dense->sizes()).hint() * bytes <= kCachedBytes) return;
+  const int64_t lines = (length * bytes + kCacheLine - 1) / kCacheLine;
+  const int64_t distance = std::max<int64_t>(kLinesAhead / (lines * std::ssize(starts)), 1);
+  const Reg later =
+      code.min(code.add(entry, code.integer(distance)), writer.scalar(matrix.entries - 1));
+  // This coordinate may not be validated yet, but a prefetch takes any address.
+  const Expr column = writer.bind(indexAt(writer, matrix.coordinates, later), matrix.columns);
+  for (std::vector<Expr> index : starts) {
+    index[0] = column;
+    const Reg first = addressOf(writer, dense, index);
+    for (int64_t line = 0; line < lines; ++line) {
+      code.prefetch(code.offset(first, code.integer(line), kCacheLine), 1);
+    }
+  }
+}
+
+}  // namespace ferrule::kernel
