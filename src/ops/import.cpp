@@ -8,6 +8,7 @@
 #include "ops/complex/complex_tensors.h"
 #include "ops/parser.h"
 #include "ops/scanner.h"
+#include "ops/sparse/declared.h"
 #include "ops/table.h"
 
 namespace ferrule {
@@ -37,6 +38,8 @@ class Importer {
     for (const auto& call : parsed_.calls) onLine(call.line, [&] { importCall(call); });
     if (refusals_.empty()) refuseUnusedInputs();
     if (!refusals_.empty()) throw Unsupported(join(refusals_, "\n"));
+    builder_.setSource("");
+    sparse_.finish();
     for (const auto& [input, tensor] : parsed_.updates) {
       const Tensor contents(builder_, values_[tensor.position]);
       graph_.updates.push_back(
@@ -75,9 +78,10 @@ class Importer {
 
   void importCall(const ParsedGraph::Call& text) {
     builder_.setSource(text.source);
-    Call call(builder_, parsed_, text, values_);
+    Call call(builder_, parsed_, text, values_, complex_.occurIn(text) ? nullptr : &sparse_);
     try {
-      lower(text, call);
+      const auto lost = [&](const auto& argument) { return hasRefusedSparse(argument.value); };
+      if (std::ranges::none_of(text.arguments, lost)) lower(text, call);
     } catch (const Unsupported& refusal) {
       record(text.op, text.source, refusal.what());
     } catch (const std::logic_error& error) {
@@ -85,7 +89,7 @@ class Importer {
       call.require(false, concat("the arguments and results do not fit together: ", error.what()));
     }
     for (const auto& id : text.results) {
-      if (!id || !parsed_[*id].used || values_[id->position] != nullptr) continue;
+      if (!id || !parsed_[*id].used || isSparse(id) || values_[id->position] != nullptr) continue;
       values_[id->position] = builder_.undefined(dtypeOf(*id), parsed_[*id].sizes);
     }
   }
@@ -97,7 +101,8 @@ class Importer {
     bool anyNeeded = text.results.empty();
     for (size_t result = 0; result < text.results.size(); ++result) {
       if (call.isUsed(result)) call.dtype(result);  // refuses an unknown one
-      anyNeeded = anyNeeded || hasElements(call, result) || measures(text.results[result]);
+      anyNeeded = anyNeeded || hasElements(call, result) || measures(text.results[result]) ||
+                  isSparse(text.results[result]);
     }
     if (!anyNeeded) return call.readTensorOptions();
 
@@ -106,10 +111,24 @@ class Importer {
     call.refuseUnreadArguments();
     for (size_t result = 0; result < text.results.size(); ++result) {
       const auto& id = text.results[result];
-      if (!id || !hasElements(call, result)) continue;
+      if (isSparse(id) && sparse_.find(*id) == nullptr) refuse("a sparse result is not supported");
+      if (!id || isSparse(id) || !hasElements(call, result)) continue;
       if (result >= results.size()) refuse("result ", result, " is not supported");
       values_[id->position] = asDeclared(call, result, results[result]).value();
     }
+  }
+
+  bool isSparse(const std::optional<TensorId>& id) const {
+    return id && !parsed_[*id].layout.isDense();
+  }
+
+  /// Such a tensor has no stand-in, and the refusal of its maker says all.
+  bool hasRefusedSparse(const Literal& literal) const {
+    if (const auto* id = literal.as<TensorId>())
+      return isSparse(*id) && sparse_.find(*id) == nullptr;
+    const auto* list = literal.as<Literal::List>();
+    return list != nullptr &&
+           std::ranges::any_of(*list, [&](const Literal& item) { return hasRefusedSparse(item); });
   }
 
   /// Whether the call that makes this tensor also finds one of its sizes.
@@ -149,6 +168,7 @@ class Importer {
   Graph& graph_;
   GraphBuilder builder_;
   std::vector<Value> values_;
+  SparseTensors sparse_;
   std::vector<std::string> refusals_;
   std::set<std::string> reported_;
 };

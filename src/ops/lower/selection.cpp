@@ -1,4 +1,6 @@
 // Results whose sizes depend on data. Each lowering measures the size that its result declares.
+#include "ops/lower/selection.h"
+
 #include "ops/lower/control.h"
 #include "ops/lower/positions.h"
 #include "ops/lower/sorting.h"
@@ -12,11 +14,7 @@ Tensor countUpTo(const Tensor& mask) { return mask.cast(DType::I64).scan(ScalarO
 /// The positions of a Bool vector's true elements, whose number becomes `count`.
 Tensor truePositions(Call& call, const Tensor& mask, const Expr& count) {
   call.measure(mask.cast(DType::I64).reduce(ScalarOp::Add, {0}), count);
-  // One more place takes all the false ones.
-  const Tensor places = select(mask, countUpTo(mask) - 1, mask.index(count, {}));
-  const Tensor room = mask.with(call.builder().undefined(DType::I64, {count + 1}));
-  return write(room, locateSlices(room, 0, places), mask.positions(0), std::nullopt)
-      .slice(0, 0, count);
+  return placesOfTrue(mask, count);
 }
 
 Tensor nonzero(Call& call) {
@@ -122,6 +120,14 @@ Tensor repeatInterleave(Call& call) {
 }
 
 }  // namespace
+
+Tensor placesOfTrue(const Tensor& mask, const Expr& count) {
+  // One more place takes all the false ones.
+  const Tensor places = select(mask, countUpTo(mask) - 1, mask.index(count, {}));
+  const Tensor room = mask.with(mask.builder().undefined(DType::I64, {count + 1}));
+  return write(room, locateSlices(room, 0, places), mask.positions(0), std::nullopt)
+      .slice(0, 0, count);
+}
 
 void addSelections(OperatorTable& table) {
   table.add("nonzero", nonzero);

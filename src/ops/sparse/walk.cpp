@@ -1,0 +1,106 @@
+#include "ops/sparse/walk.h"
+
+#include <algorithm>
+
+#include "ops/lower/positions.h"
+#include "ops/sparse/rearrange.h"
+
+namespace ferrule::ops {
+namespace {
+
+/// Sorted in this order, and otherwise as near to its own format as may be.
+Sparse inOrder(const Sparse& x, const std::vector<int>& order, const Shape& block) {
+  const int denseLevels = x.format.order == order ? x.format.denseLevels : 0;
+  return ordered(x, {order, denseLevels, block}, anyCount(x.count()));
+}
+
+bool samePattern(const Sparse& a, const Sparse& b) {
+  return a.format == b.format && a.positions.value() == b.positions.value() &&
+         std::ranges::equal(a.coordinates, b.coordinates, {}, &Tensor::value, &Tensor::value);
+}
+
+/// A vector as a matrix of one column, whose rows can be looked up.
+Sparse asColumn(const Sparse& vector) {
+  const Sparse list = listed(vector);
+  const Tensor zeros = list.values.index(0, {list.count()});
+  Sparse column = listOf({list.grid.front(), 1}, {list.coordinates.front(), zeros}, list.values);
+  column.sorted = list.sorted;
+  column.distinct = list.distinct;
+  return column;
+}
+
+}  // namespace
+
+Walked walked(const Sparse& x, const std::vector<int>& loops) {
+  using enum Layout::Format;
+  Walked result{{}, x.positions.value(), {}};
+  for (int level = 0; level < x.format.rank(); ++level) {
+    const int first = x.format.denseLevels;
+    result.layout.levels.push_back(
+        {level < first ? Dense : (level == first ? Compressed : Singleton), loops.at(level)});
+  }
+  for (const Tensor& coordinate : x.coordinates) result.coordinates.push_back(coordinate.value());
+  return result;
+}
+
+std::pair<Sparse, Sparse> aligned(const Sparse& a, const Sparse& b, const Format& format,
+                                  bool unites) {
+  const Sparse left = inOrder(a, format.order, format.block);
+  const Sparse right = inOrder(b, format.order, format.block);
+  if (samePattern(left, right)) return {left, right};
+  const std::vector<int> loops = axisRange(0, format.rank());
+  const Visits visits = coiterate(a.values.builder(), {walked(left, loops), walked(right, loops)},
+                                  left.levelExtents(), unites);
+  std::vector<Tensor> coordinates;
+  coordinates.reserve(visits.coordinates.size());
+  for (const Value coordinate : visits.coordinates)
+    coordinates.push_back(a.values.with(coordinate));
+  const auto onVisits = [&](const Sparse& x, Value numbers) {
+    const Tensor entries = x.values.with(numbers);
+    Tensor values = take(x.values, 0, entries);
+    if (unites) values = select(less(entries, 0).along(0, values.rank()), 0, values);
+    Sparse result = listOf(left.grid, coordinates, values);
+    result.format = {format.order, 0, format.block};
+    result.sorted = result.distinct = true;
+    return result;
+  };
+  return {onVisits(left, visits.entries[0]), onVisits(right, visits.entries[1])};
+}
+
+Visits meet(std::vector<Sparse>& tensors, const std::vector<std::string>& labels,
+            std::string& loops) {
+  Shape extents;
+  std::vector<Walked> walks;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    Sparse& x = tensors[i];
+    std::string own = labels[i];
+    const auto loopOf = [&](int axis) { return static_cast<int>(loops.rfind(own[axis])); };
+    const auto shared = static_cast<int>(
+        std::ranges::count_if(own, [&](char label) { return loops.find(label) != loops.npos; }));
+    std::vector<int> order = x.format.order;
+    for (const int axis : order) {
+      if (loops.find(own[axis]) != loops.npos) continue;
+      loops += own[axis];
+      extents.push_back(x.grid[axis]);
+    }
+    std::ranges::sort(order, {}, loopOf);
+    if (shared == 0 || loopOf(order[shared - 1]) == shared - 1) {
+      x = inOrder(x, order, {});
+    } else {
+      // Inside another tensor's loop, a list would be searched from its start each time.
+      if (order.size() == 1) {
+        x = asColumn(x);
+        own += ' ';
+        loops += ' ';
+        extents.emplace_back(1);
+        order.push_back(1);
+      }
+      x = ordered(x, {order, std::min(shared, x.format.rank() - 1)}, anyCount(x.count()));
+    }
+    std::ranges::transform(order, order.begin(), loopOf);
+    walks.push_back(walked(x, order));
+  }
+  return coiterate(tensors.front().values.builder(), walks, extents, /*unites=*/false);
+}
+
+}  // namespace ferrule::ops
