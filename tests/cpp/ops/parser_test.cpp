@@ -79,6 +79,16 @@ TEST(Parser, ReadsLiterals) {
               list.at(2).as<bool>());
 }
 
+TEST(Parser, ReadsLayoutsAsTheyArePrinted) {
+  for (const std::string layout : {"{dense 1 / 4, compressed 0 / 2, dense 0, dense 1}",
+                                   "{compressed 0, singleton 1} unordered"}) {
+    const ParsedGraph graph =
+        parseGraph(kPrelude + "%y : f32[2, 8] " + layout + " entries 3 = op()");
+    EXPECT_EQ(concat(graph.tensors.back().layout), layout);
+    EXPECT_EQ(graph.tensors.back().entries, 3);
+  }
+}
+
 TEST(Parser, NamesTheLineAndTheProblem) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"%y : f32[] = op(a=%y)", "%y is not defined"},
@@ -91,6 +101,10 @@ TEST(Parser, NamesTheLineAndTheProblem) {
       {"= op(a=\"\\q\")", "after a backslash"},
       {"= op(a=99999999999999999999)", "fits in 64 bits"},
       {"= op(a=9223372036854775807 * 2)", "too large"},
+      {"%y : f32[2, 2] {dense 0, compressed 2} entries 1 = op()", "out of range"},
+      {"%y : f32[2] {compressed 0 / 0} entries 1 = op()", "out of range"},
+      {"%y : f32[2] {} entries 1 = op()", "needs a level"},
+      {"input %y \"y\" : f32[2] {compressed 0} entries n strides [1]", "as its arrays"},
       {"= op() extra", "the end of the line"},
       {"symbol m \"m\" -1 4 2", "0 <= MIN"},
       {"symbol m \"m\" 1 4 2", "no call can set it"},
