@@ -4,6 +4,7 @@
 #include "graph/graph.h"
 #include "graph/recurrence.h"
 #include "graph/scopes.h"
+#include "graph/sparse_product.h"
 #include "support/error.h"
 
 namespace ferrule {
@@ -174,9 +175,19 @@ class NodeVerifier {
     matches(3, node_.dtype(), {operand(3)->size(0), node_.size(2), operand(2)->size(2)});
   }
 
-  void operator()(const prim::SparseProduct&) const {
-    require(node_.operands.size() >= 4, "the arrays of two matrices");
+  void operator()(const prim::SparseProduct& product) const {
+    const bool counts = product.phase == prim::ProductPhase::Count;
+    takes(counts ? 5 : 7);
     for (size_t i = 0; i < 4; ++i) isIndexVector(i);
+    if (counts) {
+      require(node_.dtype() == DType::I64 && agree(node_.sizes(), operand(0)->sizes()),
+              "one i64 count for each position");
+      return matches(4, DType::I64, {});
+    }
+    require(node_.rank() == 1 && accepts(ScalarOp::Max, node_.dtype()), "wrong result type");
+    matches(4, node_.dtype(), operand(1)->sizes());
+    matches(5, node_.dtype(), operand(3)->sizes());
+    matches(6, DType::I64, operand(0)->sizes());
   }
 
   void operator()(const prim::Byproduct&) const { takes(1); }

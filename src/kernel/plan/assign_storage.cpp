@@ -4,6 +4,7 @@
 
 #include "kernel/plan/accesses.h"
 #include "kernel/plan/steps.h"
+#include "support/error.h"
 
 namespace ferrule::kernel {
 namespace {
@@ -232,6 +233,10 @@ class Assigner {
     }
     if (value->is<prim::Scatter>()) {
       scatter(value, chosen);
+    } else if (value->is<prim::Byproduct>()) {
+      const auto kernel = std::ranges::find(plan_.kernels, value->operands[0], &Kernel::anchor);
+      FERRULE_CHECK(kernel != plan_.kernels.end(), "%", value->id, " is a byproduct of no kernel");
+      kernel->stages.push_back({value, chosen, true});
     } else if (hasOwnSchedule(value)) {
       add({value, {{value, chosen, true}}, axisVariables(value->sizes())}, value);
     } else if (!value->is<prim::Undefined>()) {

@@ -144,7 +144,8 @@ std::ostream& operator<<(std::ostream& out, const Plan& plan) {
   out << "arena " << typicalArenaBytes(plan) << '\n';
   for (const Kernel& kernel : plan.kernels) {
     out << (kernel.prepares ? "prepare " : "kernel ") << describe(plan, kernel) << '\n';
-    if (kernel.stages.size() > 1) out << "  rows " << kernel.rows << '\n';
+    if (kernel.anchor == nullptr && kernel.stages.size() > 1)
+      out << "  rows " << kernel.rows << '\n';
     for (const Stage& stage : kernel.stages) {
       const int buffer = stage.destination.buffer;
       out << (kernel.local.contains(buffer) ? "  local b" : "  b") << buffer << '['

@@ -21,6 +21,8 @@ Launch schedule(const Environment& environment, const Kernel& kernel) {
     scheduleSparseMatmul(writer);
   } else if (anchor->is<prim::SampledMatmul>()) {
     scheduleSampledMatmul(writer);
+  } else if (anchor->is<prim::SparseProduct>()) {
+    scheduleSparseProduct(writer);
   } else if (anchor->is<prim::Sort>()) {
     scheduleSort(writer);
   } else if (anchor->is<prim::Coiterate>()) {

@@ -18,6 +18,7 @@ void scheduleConvolution(Writer& writer);
 void scheduleDepthwise(Writer& writer);
 void scheduleAttention(Writer& writer);
 void scheduleCoiteration(Writer& writer);
+void scheduleSparseProduct(Writer& writer);
 void scheduleOwners(Writer& writer);
 void scheduleSparseMatmul(Writer& writer);
 void scheduleSampledMatmul(Writer& writer);

@@ -1,0 +1,15 @@
+// Sorts the columns of one row of a sparse product. Rows are short and their order is random, so a
+// bitonic network on vectors beats any sort that branches on the keys.
+#pragma once
+
+#include "kernel/schedules/writer.h"
+
+namespace ferrule::kernel {
+
+/// How many keys after the last `sortKeys` overwrites, at most.
+int64_t sortPadding(const Target& target);
+
+/// Puts `count` I32 keys in rising order, in place.
+void sortKeys(Writer& writer, Reg keys, Reg count);
+
+}  // namespace ferrule::kernel
