@@ -12,6 +12,7 @@ from ferrule._compat_measured import control_flow, symbols_in
 from ferrule._control import Control
 from ferrule._measured_float import MeasuredFloat
 from ferrule._record import Recorder
+from ferrule._sparse.construction import PYTHON_CONSTRUCTORS
 from ferrule._sparse.form import is_sparse
 from ferrule._sparse.traced import count_of
 from ferrule._trace import find
@@ -61,6 +62,8 @@ class PythonCalls(torch.overrides.TorchFunctionMode):
             args = (args[0], _with_numbers(args[1]), *args[2:])
         elif function in _COUNT and is_sparse(args[0]):
             return count_of(args[0])
+        elif function in PYTHON_CONSTRUCTORS:
+            function = PYTHON_CONSTRUCTORS[function]
         elif function is _Tensor.tolist:
             with self:
                 return _nested_items(args[0])

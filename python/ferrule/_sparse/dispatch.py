@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 from ferrule import _compat
 from ferrule._compat import Operator
-from ferrule._sparse import access  # noqa: F401 (these fill the table)
+from ferrule._sparse import (  # noqa: F401 (these fill the table)
+    access,
+    construction,
+    conversions,
+    elementwise,
+    products,
+    reductions,
+    shapes,
+)
 from ferrule._sparse.form import LAYOUTS
 from ferrule._sparse.table import MAKERS, RULES
 from ferrule._sparse.traced import Traced
@@ -28,12 +36,17 @@ def translate(
 ) -> Any:
     outermost = recorder.sparse_operator or operator
     rule = RULES.get(_name(operator))
+    if rule is None and operator.namespace == "aten":
+        rule = elementwise.rule_for(operator)
     if any(item.written and item.keyword_only for item in _compat.parameters(operator)):
         recorder.refuse(outermost, "`out` is not supported with sparse tensors")
     if rule is None:
         recorder.refuse(outermost, "it is not supported for sparse tensors; call to_dense() first")
     with _compat.replaced(recorder, "sparse_operator", outermost):
-        return recorder.expand(None, rule, args, kwargs)
+        result = recorder.expand(None, rule, args, kwargs)
+    if isinstance(result, Traced) and not any(result is x for x in find(Traced, args)):
+        result.home = recorder.region
+    return result
 
 
 @functools.cache

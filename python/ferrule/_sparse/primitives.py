@@ -4,15 +4,16 @@ A Traced is only its arrays. Each use assembles them anew, and each sparse resul
 once, so writes to the arrays and regions need no care here.
 """
 
-from collections.abc import Sequence
+import string
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import torch
 
 from ferrule import _compat, _source
 from ferrule._compat import Operator, Size
-from ferrule._compat_measured import holds
-from ferrule._sparse.form import BY_ROWS, Form
+from ferrule._compat_measured import assume, holds
+from ferrule._sparse.form import Form
 from ferrule._sparse.traced import Traced
 from ferrule._trace import SparseValue, Value, dense_strides
 
@@ -60,20 +61,30 @@ def enter(
     return tensor
 
 
+def indices_are_written(tensor: Traced) -> bool:
+    recorder = current_recorder()
+    return any(recorder.value(array).root in recorder.written for array in tensor.arrays[:-1])
+
+
+def origin_of(tensor: Traced) -> str | None:
+    changed = "a tensor whose indices the model has changed"
+    return tensor.origin or (changed if indices_are_written(tensor) else None)
+
+
 def convert(
     tensor: torch.Tensor, form: Form, index_dtype: torch.dtype, count: Size | None = None
 ) -> Traced:
     """A count of None is measured, here and below."""
     call = _OPERATORS.convert.default, [tensor]
-    return _sparse_results(*call, form, tensor.shape, tensor.dtype, index_dtype, count)[0]
+    return _sparse_results(*call, form, tensor.shape, [tensor.dtype], index_dtype, count)[0]
 
 
 def align(
-    a: Traced, b: Traced, unites: bool, form: Form, index_dtype: torch.dtype
+    a: Traced, b: Traced, unites: bool, form: Form, index_dtype: torch.dtype, count: Any = None
 ) -> tuple[Traced, torch.Tensor]:
     """The first tensor on the common pattern, and the second one's values on it."""
     call = _OPERATORS.align.default, [a, b, unites]
-    first, second = _sparse_results(*call, form, a.shape, a.dtype, index_dtype, None, results=2)
+    first, second = _sparse_results(*call, form, a.shape, [a.dtype, b.dtype], index_dtype, count)
     return first, second.stored
 
 
@@ -103,7 +114,7 @@ def contract_sparse(
 ) -> Traced:
     call = _OPERATORS.contract.default, [operands, equation, reduce]
     sizes = _result_sizes(operands, equation)
-    return _sparse_results(*call, form, sizes, operands[0].dtype, index_dtype, count)[0]
+    return _sparse_results(*call, form, sizes, [operands[0].dtype], index_dtype, count)[0]
 
 
 def softmax(tensor: Traced, axis: int, log: bool) -> torch.Tensor:
@@ -111,14 +122,43 @@ def softmax(tensor: Traced, axis: int, log: bool) -> torch.Tensor:
     return _dense_result(*call, tensor.dtype, tensor.stored.shape)
 
 
-def array_sizes(form: Form, sizes: Sequence[Size], count: Size) -> list[list[Size]]:
-    batch, dense = sizes[: form.batch], sizes[form.batch + form.sparse :]
-    values = [*batch, count, *form.block, *dense]
-    if form.is_coo:
-        return [[form.sparse, count], values]
-    axis = 0 if form.layout in BY_ROWS else 1
-    lines = sizes[form.batch + axis] // (form.block or (1, 1))[axis]
-    return [[*batch, lines + 1], [*batch, count], values]
+def equation(terms: Sequence[Sequence[Hashable]], result: Sequence[Hashable]) -> str:
+    """From any labels for the axes."""
+    labels = dict.fromkeys(label for term in terms for label in term)
+    if len(labels) > len(string.ascii_letters):
+        refuse("its operands have too many dimensions")
+    letters = dict(zip(labels, string.ascii_letters, strict=False))
+    words = ["".join(map(letters.__getitem__, term)) for term in (*terms, result)]
+    return f"{','.join(words[:-1])}->{words[-1]}"
+
+
+def without_broadcasts(
+    operands: Sequence[torch.Tensor],
+    terms: Sequence[Sequence[Hashable]],
+    result: Sequence[Hashable],
+) -> tuple[list[torch.Tensor], str]:
+    """An axis of size 1 that meets a longer one is dropped or, if it cannot be, summed alone."""
+    sizes: dict[Hashable, Size] = {}
+    for operand, term in zip(operands, terms, strict=True):
+        for label, size in zip(term, operand.shape, strict=True):
+            assume(size == operand.shape[list(term).index(label)], "a diagonal needs equal sizes")
+            if holds(sizes.setdefault(label, size) == 1):
+                sizes[label] = size
+            elif not holds(size == 1):
+                assume(size == sizes[label], "the sizes of the operands cannot be broadcast")
+    tensors, labels = [], []
+    for operand, term in zip(operands, terms, strict=True):
+        own = list(term)
+        for axis in reversed(range(operand.dim())):
+            if holds(operand.shape[axis] == 1) and not holds(sizes[own[axis]] == 1):
+                if isinstance(operand, Traced):
+                    own[axis] = object()
+                else:
+                    operand = operand.squeeze(axis)
+                    del own[axis]
+        tensors.append(operand)
+        labels.append(own)
+    return tensors, equation(labels, result)
 
 
 def _result_sizes(operands: Sequence[torch.Tensor], equation: str) -> list[Size]:
@@ -133,11 +173,8 @@ def _operand(recorder: "Recorder", item: Any) -> Any:
         return [_operand(recorder, part) for part in item]
     if not isinstance(item, Traced):
         return item
-    origin = item.origin
-    if any(recorder.value(array).root in recorder.written for array in item.arrays[:-1]):
-        origin = origin or "a tensor whose indices the model has changed"
     value = SparseValue(item.dtype, item.shape, item.form.levels(), item.count)
-    recorder.append(_OPERATORS.assemble.default, [item.arrays, origin], {}, [value])
+    recorder.append(_OPERATORS.assemble.default, [item.arrays, origin_of(item)], {}, [value])
     return value
 
 
@@ -150,8 +187,8 @@ def _dense_result(
 ) -> torch.Tensor:
     recorder = current_recorder()
     value = Value(dtype, sizes, dense_strides(sizes, order))
+    recorder.append(operator, _operand(recorder, args), {}, [value])
     with _compat.without_modes():
-        recorder.append(operator, _operand(recorder, args), {}, [value])
         return recorder.stand_in(value)
 
 
@@ -160,10 +197,9 @@ def _sparse_results(
     args: list[Any],
     form: Form,
     sizes: Sequence[Size],
-    dtype: torch.dtype,
+    dtypes: Sequence[torch.dtype],
     index_dtype: torch.dtype,
     count: Size | None,
-    results: int = 1,
 ) -> list[Traced]:
     recorder = current_recorder()
     if count is None and any(holds(size == 0) for size in sizes[: form.batch + form.sparse]):
@@ -173,15 +209,16 @@ def _sparse_results(
         label = f"the number of entries at {recorder.source or _source.Source()}"
         count = recorder.fakes.measured.integer(label, 0, None)
         finds = _compat.expression(count)
-    shapes = array_sizes(form, sizes, count)
-    dtypes = [*[torch.int64 if form.is_coo else index_dtype] * (len(shapes) - 1), dtype]
-    values = [SparseValue(dtype, sizes, form.levels(), count) for _ in range(results)]
+    shapes = form.array_sizes(sizes, count)
+    indices = [torch.int64] if form.is_coo else [index_dtype, index_dtype]
+    values = [SparseValue(dtype, sizes, form.levels(), count) for dtype in dtypes]
+    recorder.append(operator, _operand(recorder, args), {}, values)
+    recorder.calls[-1].finds = finds
     tensors = []
     with _compat.without_modes():
-        recorder.append(operator, _operand(recorder, args), {}, values)
-        recorder.calls[-1].finds = finds
         for value in values:
-            parts = [Value(*x, dense_strides(x[1])) for x in zip(dtypes, shapes, strict=True)]
+            types = zip([*indices, value.dtype], shapes, strict=True)
+            parts = [Value(dtype, shape, dense_strides(shape)) for dtype, shape in types]
             recorder.append(_OPERATORS.arrays.default, [value], {}, parts)
             tensors.append(Traced(form, sizes, list(map(recorder.stand_in, parts)), None))
     return tensors

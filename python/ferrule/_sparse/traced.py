@@ -19,6 +19,8 @@ class Traced(torch.Tensor):
     origin: str | None
     # The region in which an operator made it. Only there may a write replace its arrays.
     home: object = None
+    # Tensors share this if their indices are known to be equal.
+    pattern: object
 
     def __new__(
         cls, form: Form, sizes: Sequence[Size], arrays: Sequence[torch.Tensor], origin: str | None
@@ -27,6 +29,7 @@ class Traced(torch.Tensor):
             cls, sizes, strides=[0] * len(sizes), dtype=arrays[-1].dtype, device=torch.device("cpu")
         )
         tensor.form, tensor.arrays, tensor.origin = form, arrays, origin
+        tensor.pattern = object()
         return tensor
 
     @property
