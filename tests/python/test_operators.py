@@ -28,6 +28,23 @@ def test_matches_eager_as_a_size_varies(name):
         assert_matches(fast(*args), group.compute(*args))
 
 
+def test_long_rows_of_integers_are_sorted_stably():
+    def orders(x):
+        keys = (x, x.int(), x.to(torch.uint8), x > 0)
+        return [k.argsort(stable=True, descending=down) for k in keys for down in (False, True)]
+
+    limits = torch.iinfo(torch.int64)
+    example = torch.zeros(5, 300, dtype=torch.int64)
+    fast = ferrule.optimize(orders, (example,), dynamic_shapes=({1: torch.export.Dim.AUTO},))
+    for length in (255, 256, 257, 5000):
+        wide = torch.randint(limits.min, limits.max, (length,))
+        wide[:4] = torch.tensor([limits.max, limits.min, limits.max, limits.min])
+        ties = torch.randint(-40, 40, (length,))
+        ordered = ties.sort().values
+        x = torch.stack([wide, ties, ties << 50, ordered, ordered.roll(-1)])
+        assert_matches(fast(x), orders(x))
+
+
 @pytest.mark.parametrize("dynamic_shapes", [None, True])
 def test_scatters_touch_nothing_else_in_a_partial_vector(dynamic_shapes):
     def scatter(x, rows):

@@ -1,6 +1,7 @@
 // Kernels whose elements have to be visited in order: scatters, scans and sorts.
 #include "graph/analysis.h"
 #include "kernel/schedules/elements.h"
+#include "kernel/schedules/radix_sort.h"
 #include "kernel/schedules/schedules.h"
 
 namespace ferrule::kernel {
@@ -91,7 +92,16 @@ void scheduleSort(Writer& writer) {
       };
       return code.choose(code.less(width, writer.scalar(length)), merge, [&] { return lists; });
     };
-    const Reg sorted = writer.loop(Span::whole(kMostRounds), start, round).front();
+    const auto byMerging = [&] {
+      return Regs{writer.loop(Span::whole(kMostRounds), start, round)[0]};
+    };
+    const auto byDigits = [&] {
+      const bool descending = sort->as<prim::Sort>()->descending;
+      return Regs{radixSort(writer, keys, dtype, descending, start, writer.scalar(length))};
+    };
+    const Reg isShort = code.less(writer.scalar(length), code.integer(kLeastRadixSort));
+    const Reg sorted =
+        (isFloat(dtype) ? byMerging() : code.choose(isShort, byMerging, byDigits))[0];
     writer.loop(Span::whole(length), [&](const Expr& i) {
       Elements(writer).finishAnchor(at(i), code.load(Type{}, slot(code, sorted, writer.scalar(i))));
     });
