@@ -116,16 +116,10 @@ class ProductWriter {
 
   /// Tasks get nearly equal numbers of left entries and rows together.
   Reg firstRow(const Expr& task, const Expr& tasks) {
-    constexpr int64_t kHalvings = 32;
     const Reg goal = writer_.scalar(floorDiv((leftEntries_ + rows_) * task, tasks));
-    const auto halve = [&](Reg, const Regs& range) {
-      const Reg middle = code_.apply(ScalarOp::ShiftRight, {code_.add(range[0], range[1]), one_});
-      const Reg early = code_.less(code_.add(index(left_.positions, middle), middle), goal);
-      return Regs{code_.select(early, plus(middle, 1), range[0]),
-                  code_.select(early, range[1], middle)};
-    };
-    return code_.loop(zero_, code_.integer(kHalvings), one_, {zero_, writer_.scalar(rows_)},
-                      halve)[0];
+    return code_.search(zero_, writer_.scalar(rows_), [&](Reg row) {
+      return code_.apply(ScalarOp::LessEqual, {goal, code_.add(index(left_.positions, row), row)});
+    });
   }
 
   void clearTable() {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <memory>
 
 #include "support/error.h"
@@ -66,12 +67,13 @@ class Guarded {
   void* data_ = nullptr;
 };
 
-int allocate(void* context, size_t, const DLTensor* layout, void** data) {
-  auto& outputs = *static_cast<std::deque<Guarded>*>(context);
-  *data =
-      outputs.emplace_back(std::vector(layout->shape, layout->shape + layout->ndim), layout->dtype)
-          .tensor()
-          .data;
+/// By position. Those of measured sizes are allocated when a kernel first needs them.
+using Outputs = std::map<size_t, Guarded>;
+
+int allocate(void* context, size_t position, const DLTensor* layout, void** data) {
+  auto& outputs = *static_cast<Outputs*>(context);
+  const std::vector sizes(layout->shape, layout->shape + layout->ndim);
+  *data = outputs.try_emplace(position, sizes, layout->dtype).first->second.tensor().data;
   return 0;
 }
 
@@ -103,7 +105,7 @@ std::vector<Elements> run(const runtime::Program& program, const std::vector<Gra
       arguments.push_back(tensor);
     }
   }
-  std::deque<Guarded> outputs;
+  Outputs outputs;
   ferrule_options options{};
   options.struct_size = sizeof(options);
   options.threads = threads;
@@ -119,7 +121,7 @@ std::vector<Elements> run(const runtime::Program& program, const std::vector<Gra
 
   std::vector<Elements> results;
   results.reserve(outputs.size());
-  for (const Guarded& output : outputs) results.push_back(output.read());
+  for (const auto& [position, output] : outputs) results.push_back(output.read());
   return results;
 }
 
