@@ -22,10 +22,11 @@ def native_operators() -> frozenset[str]:
 
 @functools.cache
 def _host() -> _native.Host:
+    # A bound method is the quickest allocator: it has no keywords to parse.
+    with _compat.without_modes(), torch.inference_mode(False):
+        models = {name: torch.empty(0, dtype=dtype, device="cpu") for name, dtype in DTYPES.items()}
     return _native.Host(
-        allocator=lambda name: functools.partial(
-            torch.empty_strided, dtype=DTYPES[name], device="cpu"
-        ),
+        allocator=lambda name: models[name].new_empty_strided,
         export=lambda tensor: _complex.resolved(tensor.detach()).__dlpack__(),
         is_lazy=torch.Tensor.is_neg,
         is_conjugate=torch.Tensor.is_conj,

@@ -16,6 +16,8 @@ from ferrule._source import Source
 from ferrule._specializer import Specializer
 from ferrule._variant import MISS, Variant
 
+_Tensor = torch.Tensor
+
 
 class Module(torch.nn.Module):
     """A compiled model. Call it as you would call the model. `ferrule.optimize` makes one."""
@@ -41,19 +43,22 @@ class Module(torch.nn.Module):
         specializer = self._specializer
         if not specializer.variants:
             return self._guarded(None, args, kwargs)
-        leaves = self._signature.flatten(args, kwargs)
+        signature = self._signature
+        is_flat = len(args) == signature.flat_count and not kwargs
+        leaves = args if is_flat else signature.flatten(args, kwargs)
         for index in self._tensors:
             leaf = leaves[index]
-            if type(leaf) is not torch.Tensor or leaf.requires_grad:
+            if type(leaf) is not _Tensor or leaf.requires_grad:
                 specializer.contract.check(leaves)
                 return self._guarded(leaves, args, kwargs)
-        return self._run(leaves, args, kwargs)
+        result = specializer(leaves)
+        return self._run(None, args, kwargs) if result is MISS else result
 
-    def _guarded(self, leaves: list[Any] | None, args: Any, kwargs: Any) -> Any:
+    def _guarded(self, leaves: Sequence[Any] | None, args: Any, kwargs: Any) -> Any:
         call = functools.partial(self._run, leaves, args, kwargs)
         return _no_gradients.guarded(call, (args, kwargs), self._specializer.model.weights)
 
-    def _run(self, leaves: list[Any] | None, args: Any, kwargs: Any) -> Any:
+    def _run(self, leaves: Sequence[Any] | None, args: Any, kwargs: Any) -> Any:
         result = MISS if leaves is None else self._specializer(leaves)
         if result is not MISS:
             return result

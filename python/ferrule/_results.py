@@ -71,6 +71,8 @@ class Results:
         assemble = _tree.builder(self._tree)
         if list(map(id, self._leaves)) == list(map(id, self.outputs)):
             return lambda outputs, tensors, leaves: assemble(iter(outputs))
+        if self._tree is None and not self._measured:
+            return parts[0]
 
         def build(outputs: Sequence[Any], tensors: Sequence[Any], leaves: Sequence[Any]) -> Any:
             leaves = [*leaves, *outputs] if self._measured else leaves
@@ -111,12 +113,13 @@ class Results:
         if (index := result.argument) is not None:
             return lambda outputs, tensors, leaves: leaves[index]
         parts = [self._part(array, inputs, positions) for array in result.arrays]
+        is_all = list(result.arrays) == list(self.outputs)
         read_sizes = inputs.reader(result.sizes) if result.varies else None
         kind, fixed = result.form, result.sizes
         in_order = kind._replace(coalesced=True)
 
         def build(outputs: Sequence[Any], tensors: Sequence[Any], leaves: Sequence[Any]) -> Any:
-            arrays = [part(outputs, tensors, leaves) for part in parts]
+            arrays = outputs if is_all else [part(outputs, tensors, leaves) for part in parts]
             sizes: Any = fixed if read_sizes is None else read_sizes(leaves)
             # Torch calls a new tensor coalesced if it has fewer than two entries.
             trivial = not kind.coalesced and arrays[0].shape[1] < 2

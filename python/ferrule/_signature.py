@@ -31,6 +31,9 @@ class Signature:
         names[len(args) :] = sorted(kwargs, key=lambda name: rank.get(name, len(rank)))
         self.trees = {name: _flatten(name, given[name], []) for name in names}
         self.paths = [path for name, tree in self.trees.items() for path in _tree.paths(tree, name)]
+        # A call with so many arguments, all by position, is its own list of leaves.
+        is_flat = not kwargs and all(tree is None for tree in self.trees.values())
+        self.flat_count = len(args) if is_flat else -1
         self._builders = {name: _tree.builder(tree) for name, tree in self.trees.items()}
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
