@@ -12,19 +12,21 @@ from typing import Any, NoReturn
 import torch
 
 from ferrule import _compat, _lowering, _random, _source, _training_mode, _tree
+from ferrule._branches import Branches
 from ferrule._contract import Contract
 from ferrule._errors import Cause, Error, UnsupportedError, refusal, summary
 from ferrule._functionalize import functionalize
 from ferrule._graph_text import Graph
 from ferrule._inputs import Inputs, Reader
+from ferrule._lengths import Lengths
 from ferrule._python_calls import PythonCalls, symbolic_math
 from ferrule._record import Recorder
 from ferrule._results import Part, Results
-from ferrule._side_effects import Fingerprints, Watcher
+from ferrule._side_effects import Change, Fingerprints, Watcher
 from ferrule._sparse.boundary import Stored
 from ferrule._sparse.form import Form, is_sparse, malformed
 from ferrule._sparse.primitives import enter
-from ferrule._sparse.traced import Traced
+from ferrule._sparse.traced import Sighting, Traced
 from ferrule._trace import Call, Value, find, live_calls
 from ferrule._weights import SparseWeight, Weight, Weights, flaw
 
@@ -52,6 +54,7 @@ class Capture:
     python_check: Reader | None
     build_results: Part
     streams: int  # of random numbers; if there are any, the last input is their seed
+    sparse: list[Sighting]
     draws_in_regions: bool  # whether data decides which random operators run, and how often
 
     def code_at(self, location: str) -> str:
@@ -75,14 +78,28 @@ def capture(
             _refuse(f"argument '{name}' is a {type(leaf).__name__}, not a tensor or a plain value")
         if _is_sparse(leaf) and (problem := malformed(leaf)) is not None:
             raise Error(f"argument '{name}' {problem}")
-    tracer = functools.partial(_Tracer, model, contract, leaves, native, tick)
+    lengths = Lengths()
+
+    def trace(any_count: bool) -> Capture:
+        while True:
+            try:
+                with lengths.kept_symbolic():
+                    captured = _Tracer(
+                        model, contract, leaves, native, tick, any_count, lengths
+                    ).run()
+                if not lengths.fixed_a_size:
+                    return captured
+            except UnsupportedError:
+                if not lengths.fixed_a_size:
+                    raise
+
     with _LOCK, _compat.tracing():
         if any(_is_sparse(leaf) and leaf._nnz() < 2 for leaf in leaves):
             with contextlib.suppress(UnsupportedError):
-                general = tracer(any_count=True).run()
+                general = trace(any_count=True)
                 if general.inputs.covers_example():
                     return general
-        return tracer(any_count=False).run()
+        return trace(any_count=False)
 
 
 class _Tracer:
@@ -94,6 +111,7 @@ class _Tracer:
         native: Container[str],
         tick: Callable[[], object],
         any_count: bool,
+        lengths: Lengths,
     ) -> None:
         fakes = _compat.Fakes()
         self._model = model
@@ -101,6 +119,7 @@ class _Tracer:
         self._leaves = leaves
         self._native = native
         self._inputs = Inputs(fakes, contract, leaves, any_count)
+        self._lengths = lengths if self._inputs.sparse else None
         self._recorder = Recorder(fakes, self, native, model.lowerings, tick)
         self._positions = {value: index for index, value in self._inputs.values.items()}
         self._held: dict[Weight, Value] = {}
@@ -131,7 +150,11 @@ class _Tracer:
             arrays = list(map(self._recorder.stand_in, stored.arrays))
             traced = enter(self._recorder, stored.form, stored.sizes, arrays, origin)
         self._entered[id(traced)] = traced, stored, origin
+        self._recorder.sparse_tensors.append(Sighting.of(traced, origin, _source.Source()))
         return traced
+
+    def _sparse_arrays(self) -> list[Value]:
+        return [array for _, stored, _ in self._entered.values() for array in stored.arrays]
 
     def _store(self, traced: Traced) -> Stored:
         return Stored(
@@ -175,7 +198,8 @@ class _Tracer:
     def _trace(self) -> Capture:
         recorder = self._recorder
         with Watcher(self._model.state) as watcher:
-            tree, leaves = self._call({value: value for value in self._inputs.names})
+            branches = Branches(recorder, watcher, self._sparse_arrays)
+            tree, leaves = self._call({value: value for value in self._inputs.names}, branches)
             self._account_for_assignments(watcher, tree, leaves)
         targets = [value for value in self._inputs.names if value in recorder.written]
         targets += self._written_weights()
@@ -202,7 +226,9 @@ class _Tracer:
         )
         return holder
 
-    def _call(self, given: dict[Value, Value]) -> tuple[_tree.Tree | None, list[Any]]:
+    def _call(
+        self, given: dict[Value, Value], branches: Branches | None = None
+    ) -> tuple[_tree.Tree | None, list[Any]]:
         """Runs the function on what is `given` for each input. No tensor is left in the results."""
         recorder = self._recorder
         fakes = list(self._leaves)
@@ -219,10 +245,11 @@ class _Tracer:
                 # Only a snapshot has state, and torch.compile, which trains, takes none.
                 _training_mode.refused_below(sys._getframe() if self._model.state else None),
                 symbolic_math(),
-                PythonCalls(recorder),
+                PythonCalls(recorder, branches, self._lengths),
                 recorder,
             ):
-                result = self._model.function(fakes)
+                model = functools.partial(self._model.function, fakes)
+                result = model() if branches is None else branches.trace(model, {})
             recorder.state_assumptions(len(recorder.calls))
             tree = _tree.flatten(result, leaves)
         except _tree.TooDeepError:
@@ -256,21 +283,21 @@ class _Tracer:
         read = {value.root for call in recorder.calls for value in call.operands()}
         read.update(value.root for value in find(Value, leaves))
         others = []
-        for name, before, after in watcher.changes():
+        for change in watcher.changes():
+            name, before, after = change
             if all(isinstance(x, torch.Tensor) and not _is_sparse(x) for x in (before, after)):
                 old, new = recorder.value(before), recorder.value(after)
                 if old in read and old.dtype == new.dtype and old.sizes == new.sizes:
                     if self._reassigned.setdefault(old, new) is not new:
                         _refuse(f"it assigns to '{name}', which is tied to another tensor")
                     continue
-            others.append(name)
+            others.append(change)
         if others and (culprits := self._matter(others, tree, leaves)):
-            _refuse(
-                f"it assigns to '{culprits[0]}', which changes what a later call does; "
-                "keep such state in a buffer of fixed shape"
-            )
+            _refuse(culprits[0].refusal())
 
-    def _matter(self, assigned: list[str], tree: _tree.Tree | None, leaves: list[Any]) -> list[str]:
+    def _matter(
+        self, assigned: list[Change], tree: _tree.Tree | None, leaves: list[Any]
+    ) -> list[Change]:
         """The assignments that a later call may notice. A counter may only be counted on."""
         second = Watcher(self._model.state)
         if not self._repeats(tree, leaves):
@@ -349,6 +376,7 @@ class _Tracer:
             python_check=self._inputs.python_check(),
             build_results=results.builder(self._inputs, places),
             streams=streams,
+            sparse=self._recorder.sparse_tensors,
             draws_in_regions=_random.draws_in_regions(calls),
         )
 

@@ -14,12 +14,15 @@ import torch
 
 from ferrule import _compat, _compile, _native, _report_html
 from ferrule._capture import Capture
+from ferrule._compat_measured import symbols_in
 from ferrule._copies import copy_all
 from ferrule._errors import Error, UnsupportedError
 from ferrule._example import Example
+from ferrule._graph_text import torch_name
 from ferrule._plan import Use, read_plan
 from ferrule._progress import Progress
 from ferrule._report import Report, Step
+from ferrule._sparse.traced import Sighting
 from ferrule._specializer import QuietSpecializer
 from ferrule._split import Piece, SplitProgram
 from ferrule._trace import Call, Value
@@ -96,6 +99,7 @@ class _Inspector(QuietSpecializer):
             else:
                 report.steps.append(steps.of_call(part))
         graph = captured.graph
+        report.sparse = list(dict.fromkeys(map(_sparse_row, captured.sparse)))
         report.inputs.update(graph.inputs.items())
         report.outputs = [*graph.updates, *map(_result, range(len(graph.outputs)))]
         report.memory = {
@@ -154,6 +158,21 @@ class _Steps:
 
     def _sources(self, locations: list[str]) -> list[tuple[str, str]]:
         return [(location, self._code.get(location, "")) for location in locations if location]
+
+
+def _sparse_row(tensor: Sighting) -> tuple[str, ...]:
+    def number(size: _compat.Size) -> str:
+        return "?" if symbols_in(size) else str(_compat.hint(size))
+
+    _, location, code, _ = tensor.source.cause("", "")
+    return (
+        tensor.name,
+        f"{torch_name(tensor.dtype)}[{', '.join(map(number, tensor.sizes))}]",
+        torch_name(tensor.form.layout).removeprefix("sparse_").upper(),
+        tensor.form.levels(),
+        number(tensor.entries),
+        f"{location}  {code}".strip(),
+    )
 
 
 def _result(position: int) -> Hashable:

@@ -53,7 +53,7 @@ def quoted(text: str) -> str:
     return '"' + printable.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
-def _torch_name(constant: object) -> str:
+def torch_name(constant: object) -> str:
     return _DTYPE_NAMES.get(constant) or str(constant).removeprefix("torch.")  # type: ignore[call-overload]
 
 
@@ -112,7 +112,7 @@ class Printer:
         return f"{self._define(value) if value in used else '_'} : {self._type(value)}"
 
     def _type(self, value: Value) -> str:
-        dense = _torch_name(value.dtype) + self._list(value.sizes)
+        dense = torch_name(value.dtype) + self._list(value.sizes)
         if isinstance(value, SparseValue):
             return f"{dense} {value.levels} entries {self._size(value.entries)}"
         return dense
@@ -146,7 +146,7 @@ class Printer:
         if isinstance(value, torch.device):
             return quoted(value.type)
         if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
-            return quoted(_torch_name(value))
+            return quoted(torch_name(value))
         if isinstance(value, torch.SymBool):
             condition = _compat.expression(value)
             if call.operator is _effects.ASSUME:

@@ -8,8 +8,10 @@ from typing import Any
 import torch
 
 from ferrule import _compat
+from ferrule._branches import Branches
 from ferrule._compat_measured import control_flow, symbols_in
 from ferrule._control import Control
+from ferrule._lengths import Lengths
 from ferrule._measured_float import MeasuredFloat
 from ferrule._record import Recorder
 from ferrule._sparse.construction import PYTHON_CONSTRUCTORS
@@ -30,12 +32,21 @@ _EQUAL = {torch.equal, _Tensor.equal, torch.ops.aten.equal.default}
 _ALL_CLOSE = {torch.allclose, _Tensor.allclose, torch.ops.aten.allclose.default}
 _ITEM = {_Tensor.item, torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default}
 _COUNT = {_Tensor._nnz, torch.ops.aten._nnz.default}
+# Its schema would fix the number of rows.
+_COMPRESS = {
+    torch._convert_indices_from_coo_to_csr,
+    torch.ops.aten._convert_indices_from_coo_to_csr.default,
+}
 _COND, _WHILE_LOOP = control_flow("cond"), control_flow("while_loop")
 
 
 class PythonCalls(torch.overrides.TorchFunctionMode):
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(
+        self, recorder: Recorder, branches: Branches | None, lengths: Lengths | None
+    ) -> None:
         super().__init__()
+        self._branches = branches
+        self._lengths = lengths
         self._recorder = recorder
 
     def __torch_function__(
@@ -52,6 +63,12 @@ class PythonCalls(torch.overrides.TorchFunctionMode):
         elif function is _WHILE_LOOP:
             with self:
                 return Control(recorder, "while_loop").while_loop(*args, **(kwargs or {}))
+        elif function is _Tensor.__bool__ and self._branches is not None:
+            if (answer := self._branches.decide(args[0])) is not None:
+                return answer
+        elif function is _Tensor.__len__ and self._lengths is not None:
+            if args[0].dim() and isinstance(args[0].shape[0], torch.SymInt):
+                self._lengths.note_call()
         elif function is _Tensor.__deepcopy__:
             return args[0].clone()
         elif function in _EQUAL and len(args) == 2:
@@ -64,6 +81,8 @@ class PythonCalls(torch.overrides.TorchFunctionMode):
             return count_of(args[0])
         elif function in PYTHON_CONSTRUCTORS:
             function = PYTHON_CONSTRUCTORS[function]
+        elif function in _COMPRESS:
+            function = _row_positions
         elif function is _Tensor.tolist:
             with self:
                 return _nested_items(args[0])
@@ -88,6 +107,17 @@ def _with_numbers(index: Any) -> Any:
         return index
     parts = (index.start, index.stop, index.step)
     return slice(*(x.item() if isinstance(x, _Tensor) else x for x in parts))
+
+
+def _row_positions(input: torch.Tensor, size: int, *, out_int32: bool = False) -> torch.Tensor:
+    """Where each row starts among these row indices."""
+    if input.dim() > 1 or input.is_floating_point():
+        raise RuntimeError("the row indices must be a vector of integers")
+    rows = input.reshape(-1).long()
+    bounded = torch.cat([rows.new_zeros(1), rows, rows.new_full([1], torch.sym_max(size - 1, 0))])
+    problem = "the row indices to compress must be sorted and less than the size"
+    torch._assert_async((bounded[:-1] <= bounded[1:]).all(), problem)
+    return torch.searchsorted(rows, torch.arange(size + 1), out_int32=out_int32)
 
 
 def _nested_items(tensor: torch.Tensor) -> Any:

@@ -18,7 +18,7 @@ from ferrule._compat_measured import may_match, symbols_in
 from ferrule._errors import Cause, Error, UnsupportedError, refusal, summary
 from ferrule._sparse import dispatch as sparse_dispatch
 from ferrule._sparse.form import is_sparse
-from ferrule._sparse.traced import Traced
+from ferrule._sparse.traced import Sighting, Traced
 from ferrule._trace import Call, Value, find, substitute, written_arguments
 
 aten = torch.ops.aten
@@ -67,6 +67,7 @@ class Recorder(_compat.TorchDispatchMode):
         self.new_cell = itertools.count().__next__
         self.region = object()  # stands for the branch or loop body that is being traced
         self.sparse_operator: Operator | None = None  # the model's call whose rule is running
+        self.sparse_tensors: list[Sighting] = []  # those that the model's own code has held
         self.exposes_counts = False  # the model has seen a sparse tensor's number of entries
         self._native = native
         self._lowerings = lowerings

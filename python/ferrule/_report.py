@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from ferrule._errors import Cause, describe
 
 COLUMNS = ("#", "step", "time", "share", "reads", "writes")
+SPARSE_COLUMNS = ("sparse tensor", "type", "format", "levels", "entries", "source")
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Report:
     causes: tuple[Cause, ...] = ()  # of fallback
     captured: bool = True  # if not, the whole model runs in PyTorch
     steps: list[Step] = field(default_factory=list)
+    sparse: list[tuple[str, ...]] = field(default_factory=list)  # cells under SPARSE_COLUMNS
     inputs: dict[Hashable, str] = field(default_factory=dict)  # with their names
     outputs: list[Hashable] = field(default_factory=list)
     memory: dict[str, int] = field(default_factory=dict)
@@ -68,9 +70,13 @@ class Report:
         ]
 
     def text(self) -> str:
-        return "\n\n".join(
-            filter(None, [self._table(), "\n".join(self.summary()), self.fallback()])
-        )
+        parts = [self._table(), self._sparse_table(), "\n".join(self.summary()), self.fallback()]
+        return "\n\n".join(filter(None, parts))
+
+    def _sparse_table(self) -> str:
+        rows = [SPARSE_COLUMNS, *self.sparse] if self.sparse else []
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
     def _table(self) -> str:
         if not self.steps:

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from ferrule._report import COLUMNS, Report
+from ferrule._report import COLUMNS, SPARSE_COLUMNS, Report
 
 _STYLE = """
 body { font: 14px/1.45 system-ui, sans-serif; margin: 2em; color: #1c2330; background: #fff }
@@ -18,6 +18,7 @@ th, td { padding: .3em .7em; text-align: right; vertical-align: top; white-space
 tr { border-bottom: 1px solid #dde2ea }
 tr:target { background: #fff6d6 }
 .step, .source { text-align: left; white-space: normal; overflow-wrap: anywhere }
+.sparse th, .sparse td { text-align: left }
 .step { min-width: 18em }
 .bar { width: 130px; min-width: 130px }
 .bar div { height: 1.3em; background: #3b73d1 }
@@ -45,6 +46,13 @@ def page(report: Report) -> str:
     for line in report.summary():
         _add(body, "p", line)
     _add(body, "pre", report.fallback())
+    if report.sparse:
+        _add(body, "h2", "Sparse tensors")
+        table = _add(body, "table", class_="sparse")
+        for cells in (SPARSE_COLUMNS, *report.sparse):
+            row = _add(table, "tr")
+            for cell in cells:
+                _add(row, "th" if cells is SPARSE_COLUMNS else "td", cell)
     if report.steps:
         _add(body, "h2", "Time profile")
         _profile(_add(body, "table"), report)

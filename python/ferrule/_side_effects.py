@@ -13,7 +13,7 @@ import sympy
 
 from ferrule import _compat, _effects
 from ferrule._compat_measured import symbols_in
-from ferrule._trace import Call, Value
+from ferrule._trace import Call, SparseValue, Value
 
 _ABSENT = object()
 
@@ -22,6 +22,14 @@ class Change(NamedTuple):
     name: str
     before: Any
     after: Any
+
+    def refusal(self) -> str:
+        reason = (
+            f"it assigns to '{self.name}', which changes what a later call does; "
+            "keep such state in a buffer of fixed shape"
+        )
+        unset = self.before is None or self.before is _ABSENT
+        return reason + ", or if it is a cache, call the model once to fill it" * unset
 
 
 class _Unknown:
@@ -49,6 +57,9 @@ class Watcher:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.restore()
+
+    def restore(self) -> None:
         for _, holder, before in self._changed():
             if isinstance(holder, dict):
                 holder.clear()
@@ -61,17 +72,18 @@ class Watcher:
     def changes(self) -> Iterator[Change]:
         return (change for _, _, change in self._assignments())
 
-    def blur_counters(self) -> list[str]:
-        """Makes each number that has changed unreadable, and returns their names."""
-        names = []
-        for holder, key, (name, before, after) in list(self._assignments()):
+    def blur_counters(self) -> list[Change]:
+        """Makes each number that has changed unreadable, and returns those changes."""
+        counters = []
+        for holder, key, change in list(self._assignments()):
+            _, before, after = change
             if {type(before), type(after)} <= {int, float, bool} and before != after:
-                names.append(name)
+                counters.append(change)
                 if isinstance(holder, types.CellType):
                     holder.cell_contents = _Unknown()
                 else:
                     holder[key] = _Unknown()
-        return names
+        return counters
 
     def _assignments(self) -> Iterator[tuple[Any, Any, Change]]:
         for name, holder, before in self._changed():
@@ -127,7 +139,10 @@ class Fingerprints:
             sizes = [size for value in call.results if value for size in value.sizes]
             if call.operator is _effects.MEASURE:
                 sizes = [arguments.pop()]
-            key = (call.operator, visit(arguments))
+            # A sparse operator gives the type that its result declares.
+            layouts = [(x.levels, x.sizes) for x in call.results if isinstance(x, SparseValue)]
+            dtypes = [value.dtype for value in call.results if value]
+            key = (call.operator, visit([arguments, layouts, dtypes]))
             number = self._numbers.setdefault(key, len(self._numbers))
             for symbol in {name for size in sizes for name in symbols_in(size)} - measured.keys():
                 measured[symbol] = sympy.Symbol(f"measured{number}", integer=True)

@@ -7,7 +7,7 @@ import sys
 import traceback
 from collections.abc import Iterable, Iterator
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -38,6 +38,12 @@ def current() -> Source:
     return _choose(_expand(_callers(sys._getframe(1))))
 
 
+def current_globals() -> dict[str, Any] | None:
+    """Those of the innermost function of the model that is running now."""
+    frames = (frame for frame, _ in _callers(sys._getframe(1)))
+    return next((x.f_globals for x in frames if _is_users(x.f_code.co_filename)), None)
+
+
 def of_exception(error: BaseException) -> Source:
     return _choose(_expand(reversed(list(traceback.walk_tb(error.__traceback__)))))
 
@@ -64,11 +70,15 @@ def _expand(frames: Iterable[tuple[FrameType, int]]) -> Iterator[tuple[str, int]
                 yield origin, int(number)
 
 
+def _is_users(path: str) -> bool:
+    return not path.startswith((_TORCH, _FERRULE, "<frozen")) and "sympy" not in path
+
+
 def _choose(lines: Iterable[tuple[str, int]]) -> Source:
     """The first line outside torch; for a model made only of torch's modules, the first in one."""
     in_torch = None
     for path, line in lines:
-        if not path.startswith((_TORCH, _FERRULE, "<frozen")) and "sympy" not in path:
+        if _is_users(path):
             return Source(path, line)
         if in_torch is None and path.startswith(_TORCH_MODULES):
             in_torch = Source(path, line)

@@ -2,10 +2,13 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+
+from ferrule._sparse.form import Form, is_sparse, map_arrays
+from ferrule._sparse.pattern import Pattern
 
 _TOLERANCE = 1e-4
 
@@ -30,21 +33,41 @@ class Reference:
         if not isinstance(expected, torch.Tensor) or not isinstance(actual, torch.Tensor):
             same = type(actual) is type(expected) and repr(actual) == repr(expected)
             return None if same else f"it is {actual!r} where eager has {expected!r}"
-        if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
-            kinds = [f"{x.dtype} of shape {[*x.shape]}" for x in (actual, expected)]
-            return f"it is {kinds[0]} where eager has {kinds[1]}"
+        if _kind(actual) != _kind(expected):
+            return f"it is {_kind(actual)} where eager has {_kind(expected)}"
+
+        def exact(arrange: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor | None:
+            wide = self._exact.get(key)
+            fits = isinstance(wide, torch.Tensor) and wide.shape == expected.shape
+            return arrange(wide) if fits else None  # type: ignore[arg-type]
+
+        if not is_sparse(expected):
+            return self._compare(actual, expected, lambda: exact(torch.clone), list)
+        pattern = Pattern([actual, expected])
+        found, wanted = pattern.values(actual), pattern.values(expected)
+        return self._compare(found, wanted, lambda: exact(pattern.values), pattern.position)
+
+    def _compare(
+        self,
+        actual: torch.Tensor,
+        expected: torch.Tensor,
+        exact: Callable[[], torch.Tensor | None],
+        position: Callable[[Sequence[int]], list[int]],
+    ) -> str | None:
         if torch.equal(actual, expected):
             return None
-        good = self._agreement(key, actual, expected)
+        good = self._agreement(actual, expected, exact)
         if good.all():
             return None
         first = tuple((~good).nonzero()[0].tolist())
         return (
-            f"{int((~good).sum())} of {good.numel()} elements differ; at {[*first]} it is "
+            f"{int((~good).sum())} of {good.numel()} elements differ; at {position(first)} it is "
             f"{_number(actual[first])} where eager has {_number(expected[first])}"
         )
 
-    def _agreement(self, key: Any, actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+    def _agreement(
+        self, actual: torch.Tensor, expected: torch.Tensor, wide: Callable[[], torch.Tensor | None]
+    ) -> torch.Tensor:
         if not (expected.is_floating_point() or expected.is_complex()):
             return actual == expected
         limits = torch.finfo(expected.dtype)
@@ -52,8 +75,8 @@ class Reference:
         actual, expected = widen(actual), widen(expected)
         atol = rtol * _root_mean_square(expected[expected.isfinite()].abs())
         good = torch.isclose(actual, expected, rtol=rtol, atol=atol, equal_nan=True)
-        exact = None if good.all() else self._exact.get(key)
-        if isinstance(exact, torch.Tensor) and exact.shape == expected.shape:
+        exact = None if good.all() else wide()
+        if exact is not None:
             eager_error = (expected - exact).abs()
             good |= eager_error.isfinite() & ((actual - exact).abs() <= eager_error)
             # Where eager itself is beyond the tolerance, a result may be as far, but no further.
@@ -73,9 +96,18 @@ class Reference:
 
 def widen(tensor: torch.Tensor) -> torch.Tensor:
     """A copy, in double precision unless it holds integers."""
+    if is_sparse(tensor):
+        return map_arrays(tensor, widen)
     inexact = tensor.is_floating_point() or tensor.is_complex()
     dtype = torch.promote_types(tensor.dtype, torch.float64) if inexact else tensor.dtype
     return tensor.detach().to(dtype, copy=True)
+
+
+def _kind(tensor: torch.Tensor) -> str:
+    text = f"{tensor.dtype} of shape {[*tensor.shape]}"
+    if not is_sparse(tensor):
+        return text
+    return f"{text} and layout {Form.of(tensor)._replace(coalesced=True).levels()}"
 
 
 def _root_mean_square(magnitudes: torch.Tensor) -> float:

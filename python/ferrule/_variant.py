@@ -25,6 +25,7 @@ class Variant:
         self.fixed_axes = capture.inputs.fixed_axes()
         self.streams = capture.streams
         self.draws_in_regions = capture.draws_in_regions
+        self.has_sparse_tensors = bool(capture.sparse)
         self._check = capture.python_check
         self._written = capture.written
         self._build_results = capture.build_results
@@ -41,6 +42,7 @@ class Variant:
         ]
         self._takes_all = len(self._arguments) == len(contract.names)
         self._direct = self._takes_all and not (unpackers or self._live or self.streams)
+        self._unchecked = self._direct and self._check is None
 
     def inputs(self, leaves: Sequence[Any], seed: Seed | None = None) -> Sequence[Any] | None:
         """The program's inputs, or None if the call is already known not to fit."""
@@ -74,7 +76,7 @@ class Variant:
 
     def run(self, leaves: Sequence[Any], seed: Seed) -> Any:
         """Returns MISS, having done nothing, if the call breaks an assumption of the capture."""
-        inputs = self.inputs(leaves, seed)
+        inputs = leaves if self._unchecked else self.inputs(leaves, seed)
         if inputs is None:
             return MISS
         outputs = self.program.try_run(inputs, torch.get_num_threads())

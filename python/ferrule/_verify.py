@@ -14,6 +14,7 @@ from ferrule._example import Example
 from ferrule._random import Seed
 from ferrule._same_draws import with_same_draws
 from ferrule._snapshot import Snapshot
+from ferrule._sparse import divergence as sparse
 from ferrule._specializer import Specializer
 from ferrule._tolerance import Reference, widen
 from ferrule._variant import MISS
@@ -44,20 +45,31 @@ def verify(
             "Eager cannot be given the random numbers that cond or while_loop draws, "
             "so there is nothing to compare with."
         )
-    run, seed = functools.partial(_run_eager, example), Seed()
-    reference = Reference(with_same_draws(run, seed) if variant.streams else run)
-    leaves = copy_all(example.leaves)
+    # The compiled call goes first, since eager would read a malformed sparse tensor out of bounds.
+    leaves, seed = copy_all(example.leaves), Seed()
     with torch.random.fork_rng(devices=[]):
         result = specializer(leaves, seed)
     if result is MISS:
         raise UnsupportedError(_NOTHING_COMPILED)
+    run = functools.partial(_run_eager, example)
+    try:
+        reference = Reference(with_same_draws(run, seed) if variant.streams else run)
+    except RuntimeError as error:
+        if not variant.has_sparse_tensors:
+            raise
+        # Eager lacks many operators for some layouts.
+        reason = (
+            f"Eager cannot run this call, so there is nothing to compare with: {summary(error)}"
+        )
+        raise UnsupportedError(reason) from error
     actual = _effects(example, result, leaves, example.model.weights)
     differences = _differences(actual, reference)
     if differences:
         if len(differences) > _LISTED:
             differences[_LISTED:] = [f"and {len(differences) - _LISTED} more"]
         listed = "".join(f"\n  {difference}" for difference in differences)
-        culprit = _culprit(Example(model, args, kwargs))  # with the state as it was before the call
+        # With the state as it was before the call.
+        culprit = _culprit(Example(model, args, kwargs), variant.has_sparse_tensors)
         raise Error(f"the compiled model differs from eager{listed}\n{culprit}")
 
 
@@ -65,8 +77,8 @@ def _run_eager(example: Example, wide: bool) -> dict[str, Any]:
     weights = Weights(live=False)
     model = Snapshot(example.function, weights).model
     if wide:
-        for weight in weights:
-            weight.tensor.data = widen(weight.tensor)
+        for tensor in [weight.tensor for weight in (*weights, *weights.sparse)]:
+            tensor.data = widen(tensor)
     leaves = copy_all(example.leaves, widen if wide else torch.clone)
     with torch.no_grad():
         result = example.signature.flat(model)(leaves)
@@ -102,11 +114,17 @@ def _differences(actual: Mapping[str, Any], reference: Reference) -> list[str]:
     return differences
 
 
-def _culprit(example: Example) -> str:
+def _culprit(example: Example, has_sparse_tensors: bool) -> str:
     try:
-        found = first_divergence(example)
+        if has_sparse_tensors:
+            run = functools.partial(example.model.function, copy_all(example.leaves))
+            found = sparse.first_divergence(run, example.model.lowerings)
+        else:
+            found = first_divergence(example)
     except Exception as error:  # the differences must reach the user all the same
         return f"The search for the first operator that diverges failed with {summary(error)}"
+    if found is None and has_sparse_tensors:
+        return "No operator diverges when it is compiled alone."
     if found is None:
         return (
             "No operator diverges, so eager runs other operators than were captured. Look for "

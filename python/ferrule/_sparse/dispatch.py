@@ -3,7 +3,7 @@
 import functools
 from typing import TYPE_CHECKING, Any
 
-from ferrule import _compat
+from ferrule import _compat, _source
 from ferrule._compat import Operator
 from ferrule._sparse import (  # noqa: F401 (these fill the table)
     access,
@@ -16,7 +16,7 @@ from ferrule._sparse import (  # noqa: F401 (these fill the table)
 )
 from ferrule._sparse.form import LAYOUTS
 from ferrule._sparse.table import MAKERS, RULES
-from ferrule._sparse.traced import Traced
+from ferrule._sparse.traced import Sighting, Traced
 from ferrule._trace import find
 
 if TYPE_CHECKING:
@@ -46,6 +46,9 @@ def translate(
         result = recorder.expand(None, rule, args, kwargs)
     if isinstance(result, Traced) and not any(result is x for x in find(Traced, args)):
         result.home = recorder.region
+    if recorder.sparse_operator is None and isinstance(result, Traced):
+        name, source = str(operator).removesuffix(".default"), recorder.source or _source.Source()
+        recorder.sparse_tensors.append(Sighting.of(result, name, source))
     return result
 
 

@@ -4,11 +4,12 @@ Torch's fake sparse tensors have no entries and no symbolic sizes, so this one h
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from ferrule._compat import Size
+from ferrule._source import Source
 from ferrule._sparse.form import Form
 
 
@@ -89,6 +90,21 @@ class Traced(torch.Tensor):
         cls, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         raise RuntimeError("this sparse tensor is left over from a trace, and has no data")
+
+
+class Sighting(NamedTuple):
+    """A sparse tensor's type at one moment, for `explain`."""
+
+    name: str  # its origin, or the operator that made it
+    source: Source
+    dtype: torch.dtype
+    sizes: tuple[Size, ...]
+    form: Form
+    entries: Size
+
+    @staticmethod
+    def of(tensor: Traced, name: str, source: Source) -> "Sighting":
+        return Sighting(name, source, tensor.dtype, tuple(tensor.shape), tensor.form, tensor.count)
 
 
 def count_of(tensor: torch.Tensor) -> Size:
