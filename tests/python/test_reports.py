@@ -3,9 +3,9 @@
 import pytest
 import torch
 from reports import CASES
+from sparse_support import assert_same_storage
 from support import ENTRY_POINTS, assert_matches, via_optimize
-
-import ferrule
+from torch.utils._pytree import tree_leaves
 
 SPARSE = [name for name in CASES if name.startswith("sparse_")]
 DENSE = [name for name in CASES if name not in SPARSE]
@@ -28,6 +28,9 @@ def test_results_and_arguments_match_eager(name, via):
 
 @pytest.mark.filterwarnings("ignore:Sparse")
 @pytest.mark.parametrize("name", SPARSE)
-def test_sparse_tensors_are_refused(name):
-    with pytest.raises(ferrule.UnsupportedError, match="cannot be compiled"):
-        via_optimize(*build(name))
+def test_sparse_results_match_eager(name):
+    reference, reference_args = build(name)
+    model, args = build(name)
+    results = via_optimize(model, args)(*args), reference(*reference_args)
+    for actual, expected in zip(*map(tree_leaves, results), strict=True):
+        assert_same_storage(actual, expected, "result")

@@ -131,7 +131,7 @@ def _to(
     if dtype in (None, tensor.dtype) and not copy:
         return tensor
     assert isinstance(tensor, Traced)
-    return storage.with_values(tensor, tensor.stored.to(dtype or tensor.dtype, copy=True))
+    return storage.with_values(tensor, tensor.stored.to(dtype or tensor.dtype).clone())
 
 
 @rule("_to_copy")

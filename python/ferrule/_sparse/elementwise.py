@@ -103,7 +103,9 @@ def _apply(
     if name == "mul" and len(sparse) == 2 and not all(storage.has_sizes(x, sizes) for x in sparse):
         product = _broadcast_product(sparse, sizes)
         return product, product.stored, None
-    operands = [storage.broadcast(x, sizes) for x in sparse]
+    # Eager coalesces an operand that gains dimensions.
+    operands = [x if x.dim() == len(sizes) else storage.coalesce(x) for x in sparse]
+    operands = [storage.broadcast(x, sizes) for x in operands]
     rounds = kwargs.get("rounding_mode") is not None
     linear = name in (*_SUMS, "neg") or (name in ("mul", "div") and not rounds)
     if intersects and not dense and len(find(Traced, args)) == 2:

@@ -234,6 +234,9 @@ def _einsum(equation: str, tensors: Sequence[torch.Tensor], *, path: Any = None)
         kept = [label for label in terms[0] if label in result]
         return _reorder(tensors[0].sum(summed) if summed else tensors[0], kept, result)
     dtype = functools.reduce(torch.promote_types, (x.dtype for x in tensors))
+    alone = any(sum(x in term for term in terms) == 1 for x in set().union(*terms) - {*result})
+    if alone and not dtype.is_floating_point and not dtype.is_complex:
+        dtype = torch.int64  # eager takes `sum` over such an axis
     tensors = [x.to(dtype) for x in tensors]
     operands, text = primitives.without_broadcasts(tensors, terms, result)
     pairs = list(zip(tensors, terms, strict=True))
@@ -269,6 +272,8 @@ def _stays_sparse(
     result: Sequence[Hashable],
 ) -> bool:
     """Whether a dense result could be far larger than the operands."""
+    if len(result) == 1 and any(len(set(term)) < len(term) for _, term in sparse):
+        return False  # a diagonal
     patterns = [set(term[x.form.batch : storage.first_dense(x)]) for x, term in sparse]
     free = set().union(*patterns).intersection(result).difference(*dense)
     return len(free) >= (2 if dense else 1) or any(x.issubset(result) for x in patterns)

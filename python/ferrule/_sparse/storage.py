@@ -46,7 +46,8 @@ def with_values(
     """The same pattern, with the dense axes that these values have."""
     form = tensor.form
     dense = values.shape[form.batch + 1 + len(form.block) :]
-    indices = [x.to(index_dtype or x.dtype, copy=copy) for x in tensor.arrays[:-1]]
+    indices = [x.to(index_dtype or x.dtype) for x in tensor.arrays[:-1]]
+    indices = [x.clone() for x in indices] if copy else indices
     sizes = [*tensor.shape[: first_dense(tensor)], *dense]
     form = form._replace(dense=len(dense))
     result = Traced(form, sizes, [*indices, values], primitives.origin_of(tensor))
