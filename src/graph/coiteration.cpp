@@ -92,7 +92,7 @@ std::vector<Walked> walkedBy(const Node& node) {
 }
 
 Visits coiterate(GraphBuilder& builder, const std::vector<Walked>& tensors, const Shape& extents,
-                 bool unites) {
+                 bool unites, const std::function<Expr(Value)>& measure) {
   prim::Coiterate walk{{}, extents, unites, true};
   std::vector<Value> operands;
   std::set<int> loops;
@@ -111,7 +111,8 @@ Visits coiterate(GraphBuilder& builder, const std::vector<Walked>& tensors, cons
   const Expr pieces = pieceCount(tensors, extents);
   const Value counts = builder.add(walk, operands, {DType::I64, {pieces}});
   const Value ends = builder.scan(ScalarOp::Add, counts, 0);
-  Visits visits{builder.measure(builder.view(ends, {}, {pieces - 1}), hint), {}, {}};
+  const Value total = builder.view(ends, {}, {pieces - 1});
+  Visits visits{measure ? measure(total) : builder.measure(total, hint), {}, {}};
   walk.counts = false;
   operands.push_back(ends);
   const int64_t rows = std::ssize(extents) + std::ssize(tensors);

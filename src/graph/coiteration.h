@@ -10,6 +10,7 @@
 // - For a single tensor, whose visits are its entries, I64 [dense levels, entries].
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "graph/builder.h"
@@ -34,9 +35,9 @@ struct Visits {
 /// Visits, in the order of the loops, each point at which all the tensors have an entry. With
 /// `unites` any of them will do, and each must have every loop. A single tensor is visited in the
 /// order of its storage; several must be ordered. Malformed arrays give meaningless visits, but
-/// are never overrun.
+/// are never overrun. `measure`, if given, turns the number of visits into a size.
 Visits coiterate(GraphBuilder& builder, const std::vector<Walked>& tensors, const Shape& extents,
-                 bool unites);
+                 bool unites, const std::function<Expr(Value)>& measure = {});
 
 /// The tensors that a Coiterate walks.
 std::vector<Walked> walkedBy(const Node& node);

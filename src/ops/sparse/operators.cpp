@@ -43,7 +43,7 @@ Results align(Call& call) {
   const Format format = declaredFormat(call);
   call.require(a.format.rank() == format.rank() && b.format.rank() == format.rank(),
                "the numbers of dense axes differ");
-  const auto [left, right] = aligned(a, b, format, call.flag("unites"));
+  const auto [left, right] = aligned(a, b, format, call.flag("unites"), declaredCount(call));
   defineSparse(call, 0, left);
   defineSparse(call, 1, right);
   return nothing();

@@ -44,13 +44,14 @@ Walked walked(const Sparse& x, const std::vector<int>& loops) {
 }
 
 std::pair<Sparse, Sparse> aligned(const Sparse& a, const Sparse& b, const Format& format,
-                                  bool unites) {
+                                  bool unites, const Measurer& measure) {
   const Sparse left = inOrder(a, format.order, format.block);
   const Sparse right = inOrder(b, format.order, format.block);
   if (samePattern(left, right)) return {left, right};
   const std::vector<int> loops = axisRange(0, format.rank());
   const Visits visits = coiterate(a.values.builder(), {walked(left, loops), walked(right, loops)},
-                                  left.levelExtents(), unites);
+                                  left.levelExtents(), unites,
+                                  [&](Value count) { return measure(a.values.with(count)); });
   std::vector<Tensor> coordinates;
   coordinates.reserve(visits.coordinates.size());
   for (const Value coordinate : visits.coordinates)
