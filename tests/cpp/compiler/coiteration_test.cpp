@@ -4,6 +4,8 @@
 #include <ferrule/runtime.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <cctype>
 #include <map>
 #include <random>
 #include <set>
