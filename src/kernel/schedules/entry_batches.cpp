@@ -1,6 +1,5 @@
 #include "kernel/schedules/entry_batches.h"
 
-#include <algorithm>
 #include <limits>
 
 #include "graph/malformed.h"
@@ -10,12 +9,6 @@ namespace ferrule::kernel {
 namespace {
 
 using enum ScalarOp;
-
-constexpr int64_t kCacheLine = 64;
-/// An operand of this size stays in the level 2 cache without help.
-constexpr int64_t kCachedBytes = 256 << 10;
-/// Enough lines on their way to hide the latency of memory.
-constexpr int64_t kLinesAhead = 32;
 
 Reg both(Builder& code, Reg a, Reg b) { return code.apply(And, {a, b}); }
 
@@ -121,12 +114,15 @@ Regs forEachRow(Writer& writer, const CompressedRows& matrix, const Batch& batch
 
 Regs inRuns(Builder& code, Range range, int count, const Regs& initial,
             const std::function<Regs(Reg first, int count, const Regs&)>& step) {
-  const Reg left = code.apply(And, {code.sub(range.end, range.begin), code.integer(count - 1)});
-  const Reg middle = code.sub(range.end, left);
-  const Regs carried = code.loop(range.begin, middle, code.integer(count), initial,
-                                 [&](Reg i, const Regs& now) { return step(i, count, now); });
-  return code.loop(middle, range.end, code.integer(1), carried,
-                   [&](Reg i, const Regs& now) { return step(i, 1, now); });
+  const Reg last = code.sub(range.end, code.integer(count));
+  const auto singly = [&] {
+    return code.loop(range.begin, range.end, code.integer(1), initial,
+                     [&](Reg i, const Regs& now) { return step(i, 1, now); });
+  };
+  return code.choose(code.less(last, range.begin), singly, [&] {
+    return code.loop(range.begin, range.end, code.integer(count), initial,
+                     [&](Reg i, const Regs& now) { return step(code.min(i, last), count, now); });
+  });
 }
 
 Reg readRun(Writer& writer, Value value, Reg first, int count) {
@@ -137,31 +133,6 @@ Reg readRun(Writer& writer, Value value, Reg first, int count) {
     run = Elements(writer).get(value, index);
   });
   return writer.code.splat(run, count);
-}
-
-Reg addressOf(Writer& writer, Value dense, const std::vector<Expr>& index) {
-  if (dense->is<prim::Undefined>()) return writer.context();
-  return writer.address(writer.plan.storageOf(dense), index);
-}
-
-void prefetchAhead(Writer& writer, const CompressedRows& matrix, Reg entry, Value dense,
-                   const std::vector<std::vector<Expr>>& starts, int64_t length) {
-  Builder& code = writer.code;
-  const int64_t bytes = byteSize(dense->dtype());
-  if (product(dense->sizes()).hint() * bytes <= kCachedBytes) return;
-  const int64_t lines = (length * bytes + kCacheLine - 1) / kCacheLine;
-  const int64_t distance = std::max<int64_t>(kLinesAhead / (lines * std::ssize(starts)), 1);
-  const Reg later =
-      code.min(code.add(entry, code.integer(distance)), writer.scalar(matrix.entries - 1));
-  // This coordinate may not be validated yet, but a prefetch takes any address.
-  const Expr column = writer.bind(indexAt(writer, matrix.coordinates, later), matrix.columns);
-  for (std::vector<Expr> index : starts) {
-    index[0] = column;
-    const Reg first = addressOf(writer, dense, index);
-    for (int64_t line = 0; line < lines; ++line) {
-      code.prefetch(code.offset(first, code.integer(line), kCacheLine), 1);
-    }
-  }
 }
 
 }  // namespace ferrule::kernel

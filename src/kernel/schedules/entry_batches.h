@@ -19,6 +19,10 @@ struct CompressedRows {
   Expr columns = 0;
 
   Expr rows() const { return positions->size(0) - 1; }
+  /// An entry's coordinate, as an index.
+  Expr columnOf(Writer& writer, Reg entry) const {
+    return writer.bind(indexAt(writer, coordinates, entry), columns);
+  }
 };
 
 struct Batch {
@@ -34,21 +38,13 @@ void forEachBatch(Writer& writer, const CompressedRows& matrix, const Expr& work
 Regs forEachRow(Writer& writer, const CompressedRows& matrix, const Batch& batch,
                 const Regs& initial, const std::function<Regs(Reg, Range, const Regs&)>& step);
 
-/// Runs the step on runs of `count` positions, a power of two, and then on each position that is
-/// left.
+/// Covers the range with runs of `count` positions, the last of which may overlap the one before.
+/// A shorter range is covered with runs of 1.
 Regs inRuns(Builder& code, Range range, int count, const Regs& initial,
             const std::function<Regs(Reg first, int count, const Regs&)>& step);
 
 /// The vector of the elements of `value` whose first index is `first` or follows it. The other
 /// indices are 0.
 Reg readRun(Writer& writer, Value value, Reg first, int count);
-
-/// Where a dense operand's element lies. An operand without elements is nowhere, and never read.
-Reg addressOf(Writer& writer, Value dense, const std::vector<Expr>& index);
-
-/// Asks for the part of `dense` that an entry some way after `entry` names: `length` elements from
-/// each of `starts`, whose first indices are ignored.
-void prefetchAhead(Writer& writer, const CompressedRows& matrix, Reg entry, Value dense,
-                   const std::vector<std::vector<Expr>>& starts, int64_t length);
 
 }  // namespace ferrule::kernel

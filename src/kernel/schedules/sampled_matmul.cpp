@@ -6,6 +6,7 @@
 #include "kernel/schedules/elements.h"
 #include "kernel/schedules/entry_batches.h"
 #include "kernel/schedules/entry_folds.h"
+#include "kernel/schedules/entry_prefetch.h"
 #include "kernel/schedules/schedules.h"
 
 namespace ferrule::kernel {
@@ -41,15 +42,12 @@ class Sampler {
     const Reg partials =
         block == 1 ? writer_.scratch(2 * kWindow * lanes_, byteSize(dtype_)) : Reg{};
     forEachBatch(writer_, matrix_, 8 + floorDiv(block * depth_, 2), [&](const Batch& batch) {
+      ahead_.emplace(writer_, matrix_, batch, b_);
       block == 1 ? sampleNumbers(batch, partials) : sampleBlocks(batch);
     });
   }
 
  private:
-  Expr columnOf(Reg entry) {
-    return writer_.bind(indexAt(writer_, matrix_.coordinates, entry), matrix_.columns);
-  }
-
   void sampleNumbers(const Batch& batch, Reg partials) {
     const Reg window = code_.integer(kWindow);
     const auto eachRow = [&](Reg row, Range entries, const Regs& initial) {
@@ -68,6 +66,13 @@ class Sampler {
     forEachRow(writer_, matrix_, batch, {batch.entries.begin}, eachRow);
   }
 
+  /// Asks for the start of some rows of a later entry's block of `b`.
+  void prefetch(Reg entry, const Expr& first, int count) {
+    std::vector<std::vector<Expr>> starts;
+    for (int i = 0; i < count; ++i) starts.push_back({0, first + i, 0});
+    ahead_->prefetch(entry, starts, std::clamp<int64_t>(depth_.hint(), 1, 8 * panelLanes(dtype_)));
+  }
+
   /// The first of `partials` is that of entry `origin`.
   void writePartials(const Expr& row, Range entries, Reg partials, Reg origin) {
     const Reg left = addressOf(writer_, a_, {row, 0, 0});
@@ -78,9 +83,8 @@ class Sampler {
       held.push_back(loadAt(left, k));
     }
     code_.loop(entries.begin, entries.end, code_.integer(1), [&](Reg entry) {
-      const int64_t asked = std::clamp<int64_t>(depth_.hint(), 1, 8 * panelLanes(dtype_));
-      prefetchAhead(writer_, matrix_, entry, b_, {{0, 0, 0}}, asked);
-      const Reg right = addressOf(writer_, b_, {columnOf(entry), 0, 0});
+      prefetch(entry, 0, 1);
+      const Reg right = addressOf(writer_, b_, {matrix_.columnOf(writer_, entry), 0, 0});
       const Reg sum = held.empty() ? dotProducts({left}, {right}).front() : dotHeld(held, right);
       code_.store(sum, code_.offset(partials, code_.sub(entry, origin), lanes_ * byteSize(dtype_)));
     });
@@ -137,8 +141,9 @@ class Sampler {
     const int rows = evenPart(node_.size(1), kAccumulators / columns);
     forEachRow(writer_, matrix_, batch, {}, [&](Reg row, Range entries, const Regs&) {
       code_.loop(entries.begin, entries.end, code_.integer(1), [&](Reg entry) {
-        const Expr column = columnOf(entry);
+        const Expr column = matrix_.columnOf(writer_, entry);
         writer_.loop(Span::whole(floorDiv(node_.size(2), columns)), [&](const Expr& n) {
+          prefetch(entry, n * columns, columns);
           writer_.loop(Span::whole(floorDiv(node_.size(1), rows)), [&](const Expr& m) {
             const Regs sums =
                 dotProducts(rowsOf(a_, writer_.bind(row, matrix_.rows()), m * rows, rows),
@@ -176,6 +181,7 @@ class Sampler {
   DType dtype_;
   Expr depth_;
   int lanes_;
+  std::optional<Lookahead> ahead_;  ///< of the current batch
 };
 
 }  // namespace

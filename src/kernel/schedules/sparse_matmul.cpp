@@ -6,6 +6,7 @@
 
 #include "kernel/schedules/elements.h"
 #include "kernel/schedules/entry_folds.h"
+#include "kernel/schedules/entry_prefetch.h"
 #include "kernel/schedules/schedules.h"
 #include "kernel/schedules/sparse_matvec.h"
 
@@ -54,13 +55,9 @@ class Tiles {
   void run() {
     const Expr work = 8 + floorDiv(product({sizes_.begin(), sizes_.end()}), 2);
     forEachBatch(writer_, matrix_, work, [&](const Batch& batch) {
+      if (along_ == N) ahead_.emplace(writer_, matrix_, batch, node_.operands[3]);
       forEachRow(writer_, matrix_, batch, {}, [&](Reg row, Range entries, const Regs&) {
-        const Reg end = code_.max(entries.end, code_.add(entries.begin, code_.integer(1)));
-        const Reg run = code_.integer(kLongestRun);
-        code_.loop(entries.begin, end, run, [&](Reg first) {
-          const Range part{first, code_.min(code_.add(first, run), entries.end)};
-          forEachTile([&](const Point& at) { tile(at, part, code_.less(entries.begin, first)); });
-        });
+        forEachTile([&](const Point& at) { tile(at, entries); });
         finish(writer_.bind(row, matrix_.rows()));
         return Regs{};
       });
@@ -113,29 +110,41 @@ class Tiles {
     return writer_.advance(results_, offset, dtype_);
   }
 
-  void tile(const Point& at, Range entries, Reg continues) {
+  void tile(const Point& at, Range entries) {
     const Regs initial(lines_, code_.constant(identity(op_, dtype_), {dtype_, lanes_}));
-    Regs totals = code_.loop(entries.begin, entries.end, code_.integer(1), initial,
-                             [&](Reg entry, const Regs& now) { return addEntry(at, entry, now); });
-    if (along_ == K) {
-      for (Reg& total : totals) total = code_.reduce(op_, total);
-    }
-    const auto withEarlier = [&] {
-      Regs sums;
-      for (int line = 0; line < lines_; ++line) {
-        const Reg earlier = code_.load(totals[line].type, resultAt(onLine(at, line)));
-        sums.push_back(code_.apply(op_, {earlier, totals[line]}));
-      }
-      return sums;
+    const Reg run = code_.integer(kLongestRun);
+    const auto sumRun = [&](Reg first, const Regs& start) {
+      const Reg end = code_.min(code_.add(first, run), entries.end);
+      const Regs totals =
+          code_.loop(first, end, code_.integer(1), start,
+                     [&](Reg entry, const Regs& now) { return addEntry(at, entry, now); });
+      const auto setAside = [&] {
+        keep(at, totals, code_.less(entries.begin, first));
+        return initial;
+      };
+      return code_.choose(code_.less(end, entries.end), setAside, [&] { return totals; });
     };
-    totals = code_.choose(continues, withEarlier, [&] { return totals; });
-    for (int line = 0; line < lines_; ++line) code_.store(totals[line], resultAt(onLine(at, line)));
+    const Regs totals = code_.loop(entries.begin, entries.end, run, initial, sumRun);
+    keep(at, totals, code_.less(run, code_.sub(entries.end, entries.begin)));
+  }
+
+  /// Writes a tile to the row's results, or folds it into them if it `continues` an earlier run.
+  void keep(const Point& at, const Regs& totals, Reg continues) {
+    const auto write = [&](bool folds) {
+      for (int line = 0; line < lines_; ++line) {
+        const Reg place = resultAt(onLine(at, line));
+        const Reg total = along_ == K ? code_.reduce(op_, totals[line]) : totals[line];
+        code_.store(folds ? code_.apply(op_, {code_.load(total.type, place), total}) : total,
+                    place);
+      }
+    };
+    code_.when(continues, [&] { write(true); }, [&] { write(false); });
   }
 
   Regs addEntry(const Point& tile, Reg number, const Regs& initial) {
     const Expr entry = writer_.bind(number, matrix_.entries);
     if (matrix_.coordinates == nullptr) return addTerms(tile, entry, 0, initial);
-    const Expr column = coordinateAt(number);
+    const Expr column = matrix_.columnOf(writer_, number);
     const auto atDepth = [&](const Expr& k, const Regs& totals) {
       return addTerms({tile[H], tile[M], k, tile[N]}, entry, column, totals);
     };
@@ -143,23 +152,22 @@ class Tiles {
     const int unrolled = divisorOf(sizes_[K], kMostUnrolledDepth);
     const Span steps = Span::whole(floorDiv(sizes_[K], unrolled));
     return writer_.loop(steps, initial, [&](const Expr& step, Regs totals) {
-      if (along_ == N && sizes_[K] == 1) prefetch(tile, number);
+      if (ahead_) prefetch({tile[H], tile[M], step * unrolled, tile[N]}, unrolled, number);
       for (int k = 0; k < unrolled; ++k) totals = atDepth(step * unrolled + k, totals);
       return totals;
     });
   }
 
-  /// The writer's lanes do not run along the entries, so this is a scalar.
-  Expr coordinateAt(Reg entry) {
-    return writer_.bind(indexAt(writer_, matrix_.coordinates, entry), matrix_.columns);
-  }
-
-  void prefetch(const Point& tile, Reg entry) {
+  void prefetch(const Point& first, int depth, Reg entry) {
     std::vector<std::vector<Expr>> starts;
     for (int line = 0; line < (across_ == H ? lines_ : 1); ++line) {
-      starts.push_back({0, onLine(tile, line)[H], 0, tile[N]});
+      for (int k = 0; k < depth; ++k) {
+        starts.push_back({0, onLine(first, line)[H], first[K] + k, first[N]});
+      }
     }
-    prefetchAhead(writer_, matrix_, entry, node_.operands[3], starts, lanes_);
+    // The later tiles of a block read what its first one has read.
+    const Reg leads = code_.equal(writer_.scalar(first[M]), code_.integer(0));
+    code_.when(leads, [&] { ahead_->prefetch(entry, starts, lanes_); });
   }
 
   Regs addTerms(const Point& first, const Expr& entry, const Expr& column, Regs totals) {
@@ -205,6 +213,7 @@ class Tiles {
   int lanes_ = 1;
   Shape padded_;
   Reg results_;
+  std::optional<Lookahead> ahead_;  ///< of the current batch
 };
 
 }  // namespace
