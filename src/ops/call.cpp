@@ -242,6 +242,12 @@ void Call::requireLessEqual(const Expr& a, const Expr& b, std::string_view probl
   builder_.assume(b - a, failure(problem));
 }
 
+void Call::requireElements(const Tensor& x, int axes) {
+  for (int axis = std::max(x.rank() - axes, 0); axis < x.rank(); ++axis) {
+    requireLessEqual(1, x.size(axis), concat("axis ", axis, " of the input is empty"));
+  }
+}
+
 std::string Call::failure(std::string_view problem) const {
   return concat(problem, " in ", text_.op, text_.source.empty() ? "" : " at ", text_.source);
 }

@@ -100,6 +100,8 @@ class Call {
   void require(bool condition, std::string_view problem) const;
   /// States `a <= b`, which holds in every valid call. It is checked if it cannot be proved.
   void requireLessEqual(const Expr& a, const Expr& b, std::string_view problem);
+  /// States that none of the last `axes` axes is empty, as operators on images demand.
+  void requireElements(const Tensor& x, int axes);
   /// The message for a failure at run time: the problem, the operator and the user's line.
   std::string failure(std::string_view problem) const;
 

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "ops/lower/parts.h"
+#include "ops/lower/positions.h"
 #include "ops/table.h"
 
 namespace ferrule::ops {
@@ -91,17 +92,37 @@ Expr reflect(const Expr& position, const Expr& last) {
   return max(min(distance, 2 * last - distance), 0);
 }
 
-Lowering padFromInside(Expr (*fold)(const Expr& position, const Expr& last)) {
+using Fold = Expr (*)(const Expr& position, const Expr& last);
+
+/// Where in a tensor of `sizes` each element of its padded form comes from.
+std::vector<Expr> paddingSources(Call& call, Fold fold, const Shape& sizes, const Shape& padded) {
+  call.require(sizes.size() == padded.size(), "the ranks differ");
+  const Shape before = leadingPadding(call, "padding", static_cast<int>(sizes.size()));
+  std::vector<Expr> index = axisVariables(padded);
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (before[axis] == 0 && padded[axis] == sizes[axis]) continue;
+    index[axis] = fold(index[axis] - before[axis], sizes[axis] - 1);
+  }
+  return index;
+}
+
+Lowering padFromInside(Fold fold) {
   return [fold](Call& call) {
     const Tensor x = call.tensor("self");
-    call.require(!x.isEmpty(), "an empty tensor has no edge to pad with");
-    const Shape before = leadingPadding(call, "padding", x.rank());
-    std::vector<Expr> index = axisVariables(call.sizes());
-    for (int axis = 0; axis < x.rank(); ++axis) {
-      if (before[axis] == 0 && call.sizes()[axis] == x.size(axis)) continue;
-      index[axis] = fold(index[axis] - before[axis], x.size(axis) - 1);
+    call.requireElements(x, static_cast<int>(call.sizeList("padding").size()) / 2 + 1);
+    return x.view(call.sizes(), paddingSources(call, fold, x.sizes(), call.sizes()));
+  };
+}
+
+Lowering paddingGradient(Fold fold) {
+  return [fold](Call& call) {
+    call.ignore({"self"});  // only its sizes matter, and the result has them too
+    const Tensor gradient = call.operand("grad_output");
+    Positions positions{gradient.sizes(), {}};
+    for (const Expr& source : paddingSources(call, fold, call.sizes(), gradient.sizes())) {
+      positions.axes.push_back(gradient.index(source, gradient.sizes()).value());
     }
-    return x.view(call.sizes(), index);
+    return write(gradient.full(0.0, call.sizes()), positions, gradient, ScalarOp::Add);
   };
 }
 
@@ -117,6 +138,9 @@ void addAssembly(OperatorTable& table) {
   table.add("constant_pad_nd", padWithConstant);
   table.add("reflection_pad1d reflection_pad2d reflection_pad3d", padFromInside(reflect));
   table.add("replication_pad1d replication_pad2d replication_pad3d", padFromInside(replicate));
+  for (const int n : {1, 2, 3}) {
+    table.add(concat("replication_pad", n, "d_backward"), paddingGradient(replicate));
+  }
 }
 
 }  // namespace ferrule::ops

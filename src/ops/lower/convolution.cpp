@@ -47,6 +47,9 @@ Lowering convolution(bool namedPadding) {
     }
     call.require(input.rank() == weight.rank() && std::ssize(sizes) == weight.rank(),
                  "the input, the weight and the result differ in rank");
+    for (int axis = 2; axis < input.rank(); ++axis) {
+      call.requireLessEqual(min(input.size(0), 1), input.size(axis), "an image has no pixels");
+    }
     Tensor y = convolve(input, weight, sizes, how);
     if (call.has("bias")) y = y + call.operand("bias").along(1, y.rank());
     return y.reshape(call.sizes());

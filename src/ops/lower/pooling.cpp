@@ -21,6 +21,7 @@ using SpanReader = std::vector<Span> (*)(Call& call, const Tensor& x, const Shap
 
 std::vector<Span> slidingSpans(Call& call, const Tensor& x, const Shape& pooled, int spatial) {
   call.ignore({"ceil_mode"});  // it only decides the result's sizes
+  call.requireElements(x, spatial + 1);
   Shape kernel = call.sizeList("kernel_size");
   if (kernel.size() == 1) kernel = Shape(spatial, kernel.front());
   Shape stride = call.sizeList("stride");
@@ -45,6 +46,8 @@ std::vector<Span> slidingSpans(Call& call, const Tensor& x, const Shape& pooled,
 
 std::vector<Span> adaptiveSpans(Call& call, const Tensor& x, const Shape& pooled, int spatial) {
   call.ignore({"output_size"});
+  // Eager pools to one element with `mean`, which gives NaN for no elements.
+  if (product({pooled.end() - spatial, pooled.end()}) != 1) call.requireElements(x, spatial);
   const std::vector<Expr> at = axisVariables(pooled);
   std::vector<Span> spans;
   for (int axis = x.rank() - spatial; axis < x.rank(); ++axis) {
@@ -144,6 +147,7 @@ class Windows {
 Lowering maxPool(SpanReader readSpans, int spatial) {
   return [=](Call& call) -> Results {
     const Windows windows(call, readSpans, call.sizes(), spatial);
+    call.requireElements(call.tensor("self"), spatial + 1);
     const Tensor elements = windows.elements();
     const Tensor peak = windows.fold(ScalarOp::Max, elements);
     if (!call.isUsed(1)) return peak;

@@ -162,6 +162,10 @@ void addFilter(OperatorTable& table, const std::string& name, Filter filter) {
     call.ignore({"output_size"});
     Tensor x = call.operand(call.declares("input") ? "input" : "self");
     call.require(x.rank() > 2 && x.rank() == call.rank(), "the input has no spatial axes");
+    call.requireElements(x, x.rank() - 1);
+    for (int axis = 2; axis < x.rank(); ++axis) {
+      call.requireLessEqual(1, call.sizes()[axis], "the result is empty");
+    }
     const std::vector<double> factors = scaleFactors(call, x.rank() - 2);
     const bool alignCorners = call.has("align_corners") && call.flag("align_corners");
     for (int axis = x.rank() - 1; axis >= 2; --axis) {
