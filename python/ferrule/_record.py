@@ -12,7 +12,7 @@ from typing import Any, NoReturn, Protocol, cast
 
 import torch
 
-from ferrule import _compat, _effects, _lowering, _rewrites, _source
+from ferrule import _compat, _effects, _layouts, _lowering, _rewrites, _source
 from ferrule._compat import Operator
 from ferrule._compat_measured import may_match, symbols_in
 from ferrule._errors import Cause, Error, UnsupportedError, refusal, summary
@@ -38,7 +38,7 @@ class Origins(Protocol):
     def address(self, root: Value, absolute: bool) -> bool:
         """Whether the model may address this memory directly; notes what that assumes."""
 
-    def scalar(self, value: Value) -> torch.SymFloat | None:
+    def scalar(self, value: Value) -> torch.SymFloat | float | None:
         """The number in an argument that only carries a Python float."""
 
 
@@ -299,7 +299,8 @@ class Recorder(_compat.TorchDispatchMode):
     def infer(self, operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """The operator's results with eager's sizes and strides. Nothing is recorded."""
         try:
-            return self.fakes.run(operator, args, kwargs)
+            result = self.fakes.run(operator, args, kwargs)
+            return _layouts.corrected(self.fakes, operator, args, kwargs, result)
         except _compat.DATA_DEPENDENT_SIZE:
             self.refuse(operator, "the size of its result depends on a tensor's values")
         except _compat.DATA_DEPENDENT_VALUE:

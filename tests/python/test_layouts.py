@@ -1,0 +1,75 @@
+"""Results have eager's strides, also where they follow from the strides of axes of size 1."""
+
+import itertools
+
+import pytest
+import torch
+import torch.nn.functional as F
+from programs.arguments import LAYOUTS, Argument
+from support import assert_matches, assert_same_aliasing
+
+import ferrule
+from ferrule import _compat, _layouts
+
+aten = torch.ops.aten
+SHAPES = [(1, 3, 1, 1), (2, 1, 3, 2), (2, 3, 1, 2), (1, 2, 2, 1), (2, 3, 1), (3, 1), (1, 1, 2)]
+CALLS = {
+    aten.neg.default: lambda x, y: [x],
+    aten.add.Tensor: lambda x, y: [x, y],
+    aten.mul.Tensor: lambda x, y: [x, 2],
+    aten.rsub.Tensor: lambda x, y: [x, y[:1]],
+    aten.lt.Tensor: lambda x, y: [x.double()[..., :1].expand_as(x), y],
+    aten.where.self: lambda x, y: [y > 0, x, y[0]],
+    aten.clamp.default: lambda x, y: [x, 0, 1],
+    aten.isinf.default: lambda x, y: [x.int()],
+    aten.nan_to_num.default: lambda x, y: [x],
+    aten.masked_fill.Scalar: lambda x, y: [x, y > 0, 1],
+    aten.flip.default: lambda x, y: [x, [0]],
+    aten.roll.default: lambda x, y: [x, [1], [1]],
+    aten.cat.default: lambda x, y: [[x, y], 1],
+    aten.stack.default: lambda x, y: [[x, y], 0],
+}
+
+
+def tensor(shape, layout):
+    argument = Argument(torch.float32, shape, layout)
+    return argument.within(torch.randn(argument.end()))
+
+
+@pytest.mark.parametrize("operator", CALLS, ids=str)
+def test_a_rule_gives_the_strides_of_eager(operator):
+    fakes = _compat.Fakes()
+    for shape, first, second in itertools.product(SHAPES, LAYOUTS, LAYOUTS):
+        args = CALLS[operator](tensor(shape, first), tensor(shape, second))
+        result = operator(*args)
+        # A result is replaced only if the rule disagrees with it.
+        assert _layouts.corrected(fakes, operator, args, {}, result) is result, (shape, first)
+
+
+def after_elements(x):
+    padded = F.pad(x.relu(), (2, -1))
+    return padded, F.pad(x.masked_fill(x > 0, 3), (1, 1)), F.pad(x * 2, (1, 1))
+
+
+def upsampled(x):
+    return F.interpolate(x[:, :, 0].transpose(0, 1), scale_factor=2)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("function", [after_elements, upsampled])
+def test_arguments_that_differ_only_on_axes_of_size_one(function, dynamic):
+    fast = ferrule.optimize(function, (torch.randn(2, 5, 1, 1),), dynamic_shapes=dynamic)
+    for layout in ("contiguous", "channels_last"):
+        x = tensor((2, 5, 1, 1), layout)
+        assert_matches(fast(x), function(x))
+        assert_same_aliasing(fast(x), function(x))
+
+
+def test_a_grey_image_can_be_flattened_after_a_convolution():
+    weight = torch.randn(4, 1, 3, 3)
+
+    def function(image):
+        return F.conv2d(image.permute(0, 3, 1, 2).relu(), weight).view(2, -1)
+
+    image = torch.randn(2, 5, 5, 1)
+    assert_matches(ferrule.optimize(function, (image,))(image), function(image))
