@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ferrule import _compat, _dynamic_shapes, _options, _training
+from ferrule import _compat, _dynamic_shapes, _float_arithmetic, _options, _training
 from ferrule._capture import Model
 from ferrule._contract import Contract
 from ferrule._errors import Error
@@ -37,6 +37,7 @@ def backend(
             return _training.compile_graph(module, example_inputs, settings["fallback"])
     except Error as error:
         return _raising(error)
+    _float_arithmetic.preserve(module)
     return _Graph(module, example_inputs, settings["fallback"], settings["freeze"]).call
 
 

@@ -184,7 +184,7 @@ class _Tracer:
             self._inputs.pin_offset(root)
         return all(weight.same_layout for weight, value in self._held.items() if value is root)
 
-    def scalar(self, value: Value) -> torch.SymFloat | None:
+    def scalar(self, value: Value) -> torch.SymFloat | float | None:
         carries = self._model.from_dynamo and value in self._positions
         return self._inputs.scalar(self._positions[value]) if carries else None
 

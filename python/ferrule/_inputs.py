@@ -4,6 +4,7 @@ The program checks the sizes, strides and guards that graph text can state. The 
 by a Python function, which most captures do not need.
 """
 
+import math
 import operator
 import re
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ from ferrule._compat_measured import TYPICAL, symbols_in
 from ferrule._contract import Contract, same_value, sizes_of
 from ferrule._errors import Cause, refusal
 from ferrule._graph_text import Graph, Printer
+from ferrule._layouts import Layout
 from ferrule._sizes import InexpressibleError, guard_text
 from ferrule._sparse.boundary import Stored
 from ferrule._sparse.form import Form, accessors, array_names, arrays_of, is_sparse
@@ -51,6 +53,7 @@ class Inputs:
         self._tensors: dict[Value, Reader] = {}  # gives each tensor from the leaves of a call
         self._counts: dict[sympy.Symbol, int] = {}  # of entries, with the example's
         self.exposes_counts = False  # whether the model's own code has seen one
+        self._pinned_floats: set[int] = set()
         self._dynamic = any(map(any, contract.dims))
         self.sizes = [self._sizes(index) for index in range(len(leaves))]
         contract.check_sizes(self.sizes)
@@ -79,13 +82,18 @@ class Inputs:
         free = self._free_counts()
         return all(count > 1 or name in free for name, count in self._counts.items())
 
-    def scalar(self, index: int) -> torch.SymFloat | None:
+    def scalar(self, index: int) -> torch.SymFloat | float | None:
         """Dynamo passes a float that varies as a float64 tensor of rank 0."""
         leaf = self._leaves[index]
         if leaf.dim() != 0 or leaf.dtype != torch.float64:
             return None
+        with _compat.without_modes():
+            example = leaf.item()
+        if not math.isfinite(example):  # no guard could equate a symbol with it
+            self._pinned_floats.add(index)
+            return float(example)
         if index not in self._floats:
-            number = self._floats[index] = self._fakes.real(leaf.item())
+            number = self._floats[index] = self._fakes.real(example)
             self._add(number, index, self._contract.names[index], f"leaves[{index}].item()")
         return self._floats[index]
 
@@ -175,11 +183,13 @@ class Inputs:
         for index, leaf in enumerate(self._leaves):
             if index not in self.values and index not in self.sparse:
                 checks.append(_pin(index, lambda value: value, leaf))
+            elif index in self.values and _has_ambiguous_format(leaf):
+                checks.append(_pin_format(index, leaf))
         # A guard on a float is replaced by its exact value, which no printing can blur.
         guarded = {name for guard in self._python_guards for name in guard.free_symbols}
         floats = {name: self._symbols[name] for name in guarded if not name.is_integer}
-        for symbol in floats.values():
-            checks.append(_pin(symbol.leaf, torch.Tensor.item, self._leaves[symbol.leaf]))
+        for index in self._pinned_floats | {symbol.leaf for symbol in floats.values()}:
+            checks.append(_pin(index, torch.Tensor.item, self._leaves[index]))
         guards = [guard for guard in self._python_guards if guard.free_symbols - floats.keys()]
         if guards:
             checks.append(self._function(guards, "{}", " and "))
@@ -294,6 +304,19 @@ def _pin(index: int, read: Callable[[Any], Any], example: Any) -> Reader:
 
 def _pin_offset(read: Reader, offset: Size) -> Reader:
     return lambda leaves: read(leaves).storage_offset() == offset
+
+
+def _has_ambiguous_format(leaf: Any) -> bool:
+    """A program ignores the stride of an axis of size 1. Eager's choice of layout does not."""
+    return isinstance(leaf, torch.Tensor) and leaf.dim() in (4, 5) and 1 in leaf.shape
+
+
+def _pin_format(index: int, example: torch.Tensor) -> Reader:
+    strides, expected = example.stride(), Layout.of(example).suggests_channels_last()
+    return lambda leaves: (
+        leaves[index].stride() == strides
+        or Layout(leaves[index].shape, leaves[index].stride()).suggests_channels_last() == expected
+    )
 
 
 def _wording(condition: Any, labels: dict[str, str]) -> str:

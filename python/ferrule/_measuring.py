@@ -235,6 +235,17 @@ def _squeeze(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: 
     return NotImplemented
 
 
+def _running_extreme(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    """torch's shape function asks whether the operand is empty."""
+    tensor, dim = args
+    if not symbols_in(tensor.numel()):
+        return NotImplemented
+    tensor.size(dim)  # raises if there is no such axis
+    values = [_dense(dtype, tensor.shape) for dtype in (tensor.dtype, torch.int64)]
+    recorder.append(operator, args, kwargs, values)
+    return tuple(map(recorder.stand_in, values))
+
+
 def _one_hot(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
     labels, classes = arguments_by_name(operator, args, kwargs).values()
     if not holds(classes == -1) or labels.dtype != torch.int64:
@@ -270,6 +281,7 @@ RULES: dict[Operator, Rule] = {
     aten.bincount.default: _bincount,
     aten.repeat_interleave.Tensor: _repeats,
     aten.one_hot.default: _one_hot,
+    **dict.fromkeys((aten.cummax.default, aten.cummin.default), _running_extreme),
     aten.index.Tensor: _index,
     **dict.fromkeys(_PUTS, _index_put),
     aten.select.int: _select,

@@ -76,7 +76,7 @@ class PythonCalls(torch.overrides.TorchFunctionMode):
         elif function in _ALL_CLOSE:
             return torch.isclose(*args, **(kwargs or {})).all().item()
         elif function in (_Tensor.__getitem__, _Tensor.__setitem__):
-            args = (args[0], _with_numbers(args[1]), *args[2:])
+            args = (*_indexing(args[0], args[1]), *args[2:])
         elif function in _COUNT and is_sparse(args[0]):
             return count_of(args[0])
         elif function in PYTHON_CONSTRUCTORS:
@@ -97,6 +97,13 @@ class PythonCalls(torch.overrides.TorchFunctionMode):
         elif function is torch.tensor and find((*_compat.SYMBOLIC, _Tensor), args):
             function = _compat.tensor_of_symbols
         return function(*args, **(kwargs or {}))
+
+
+def _indexing(tensor: torch.Tensor, index: Any) -> tuple[torch.Tensor, Any]:
+    """torch reads a mask of rank 0 at once. It selects along a new axis, as a vector would."""
+    if isinstance(index, _Tensor) and index.dim() == 0 and index.dtype == torch.bool:
+        return tensor.unsqueeze(0), index.unsqueeze(0)
+    return tensor, _with_numbers(index)
 
 
 def _with_numbers(index: Any) -> Any:

@@ -262,10 +262,12 @@ def _convolution(recorder: "Recorder", operator: Operator, args: list[Any], kwar
         return NotImplemented
     if operator is not aten.convolution.default:
         return recorder.expand(operator, _compat.run_composite, [operator, True, *args], kwargs)
+    # The lowering needs the settings and these sizes fixed, and converting one adds that guard.
+    args = [*args[:3], *substitute(torch.SymInt, int, args[3:], {})[0]]
     image, weight, bias, *settings, transposed, extras, groups = args
     strides, paddings, dilations = settings
     for size in (*weight.shape[2:], weight.shape[1]):
-        int(size)  # the lowering needs these fixed, and converting one adds that guard
+        int(size)
 
     def at_hints(tensor: torch.Tensor) -> torch.Tensor:
         shape, steps = (list(map(_compat.hint, part)) for part in (tensor.shape, tensor.stride()))
@@ -293,6 +295,18 @@ def _convolution(recorder: "Recorder", operator: Operator, args: list[Any], kwar
     value = Value(example.dtype, sizes, layout)
     recorder.append(operator, args, kwargs, [value])
     return recorder.stand_in(value)
+
+
+def _convolution_gradients(
+    recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any
+) -> Any:
+    """Fixes what `_convolution` fixes."""
+    if not recorder.fakes.symbolic:
+        return NotImplemented
+    for size in args[2].shape[1:]:
+        int(size)
+    settings, _ = substitute(torch.SymInt, int, args[4:], {})
+    return recorder.record(operator, [*args[:4], *settings], kwargs)
 
 
 def _item(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
@@ -340,6 +354,7 @@ _RULES: dict[Operator, Rewrite] = {
     aten.expand.default: _expand,
     aten.view.dtype: _view_dtype,
     **dict.fromkeys(_CONVOLUTIONS, _convolution),
+    aten.convolution_backward.default: _convolution_gradients,
     aten._local_scalar_dense.default: _item,
     aten._assert_scalar.default: _check_now,
     aten._assert_tensor_metadata.default: _check_now,

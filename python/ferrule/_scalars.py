@@ -33,6 +33,7 @@ _FUNCTIONS: dict[str, Any] = {
     "FloatPow": torch.pow,
     "FloatTrueDiv": torch.div,
     "IntTrueDiv": torch.div,
+    "Identity": lambda value: value,
     "ToFloat": lambda value: value,
     "OpaqueUnaryFn_sqrt": torch.sqrt,
     "OpaqueUnaryFn_log": torch.log,
@@ -63,7 +64,13 @@ def _as_tensors(
         if not isinstance(tensor, torch.Tensor) or not _is_writable(number):
             return NotImplemented
         dtype = tensor.dtype if tensor.is_floating_point() else torch.get_default_dtype()
-        # Eager keeps a number in float32 beside a narrower tensor; a tensor would be rounded.
+        if dtype in (torch.float16, torch.bfloat16) and number is args[1]:
+            # Eager keeps the number in float32. Of rank 0, that promotes no tensor of higher rank.
+            converted = _tensor(recorder, _compat.expression(number)).float()
+            if tensor.dim():
+                return operator.overloadpacket(tensor, converted)
+            result = operator.overloadpacket(tensor[None], converted)
+            return tensor if _compat.is_mutating(operator) else result[0].clone()
         if dtype in (torch.float32, torch.float64) and not tensor.is_complex():
             converted = _tensor(recorder, _compat.expression(number)).to(dtype)
             return operator.overloadpacket(*(converted if x is number else x for x in args))

@@ -142,3 +142,15 @@ def test_inference_mode_and_autocast():
         assert_matches(fast(x + 1), model(x + 1))
         with torch.autocast("cpu"):
             assert fast(x).dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x, a: x * (a * 0 + 1), lambda x, a: x * (a - a), lambda x, a: x.add(x, alpha=-2 * a)],
+)
+def test_a_varying_float_is_not_taken_for_a_real_number(function):
+    x = torch.randn(3)
+    for numbers in ((2.0, torch.inf), (torch.inf, 3.0, torch.nan)):
+        fast = via_backend(function, dynamic=True)
+        for number in numbers:
+            assert_matches(fast(x, number), function(x, number))

@@ -263,3 +263,50 @@ def test_a_size_of_one_broadcasts_however_it_is_spelled():
         [torch.randn(length, 2) for length in (3, 2, 14)],
         lambda model, args: ferrule.optimize(model, args, dynamic_shapes=True),
     )
+
+
+NEED_PIXELS = {
+    "interpolate": lambda image: F.interpolate(image, size=3),
+    "adaptive_avg_pool2d": lambda image: F.adaptive_avg_pool2d(image, 2),
+    "adaptive_max_pool2d": lambda image: F.adaptive_max_pool2d(image, 2),
+    "conv2d": lambda image: F.conv2d(image, WEIGHT[None, None, :2, :2], padding=1),
+}
+
+
+@pytest.mark.parametrize("name", NEED_PIXELS)
+def test_an_image_that_turns_out_empty_raises(name):
+    def function(x):
+        return NEED_PIXELS[name](rows(x)[None, None])
+
+    some, none, *_ = examples()
+    fast = ferrule.optimize(function, (some,))
+    assert_matches(fast(some), function(some))
+    with pytest.raises((RuntimeError, ValueError)):
+        function(none)
+    with pytest.raises(ferrule.Error):
+        fast(none)
+
+
+def test_pooling_nothing_to_one_element_gives_nan():
+    check(lambda x: F.adaptive_avg_pool2d(rows(x).repeat(2, 3, 1, 1), 1))
+
+
+def test_a_mask_of_rank_zero():
+    def function(x):
+        x[count(x) > 1] += 2
+        return x[count(x) > 2], x[0, 0][count(x) > 2]
+
+    check(function)
+
+
+def test_running_extremes_along_a_measured_size():
+    check(lambda x: (*rows(x).cummax(0), *rows(x).cummin(1)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_number_beside_a_half_type_is_not_rounded(dtype):
+    def function(x):
+        half, number = x.to(dtype), x[0, 1].item()
+        return half * number, half[0, 0] / number, half + number, half.clone().mul_(number)
+
+    check(function)

@@ -12,6 +12,7 @@ import os
 
 import pytest
 import torch
+import torch.nn.functional as F
 import torchvision
 from support import assert_matches, via_backend
 from torch import distributed
@@ -99,3 +100,20 @@ def test_distributed_data_parallel(tmp_path):
     for process in pair:
         process.join()
     assert [process.exitcode for process in pair] == [0, 0]
+
+
+def replicated(x):
+    return F.pad(x[0], (2, -1), "replicate").sum() + F.pad(x, (1, 2, 3, 0), "replicate")
+
+
+def depthwise(x):
+    return F.conv2d(x, x[0, :, None, :2], groups=x.shape[1])
+
+
+@pytest.mark.parametrize("function", [replicated, depthwise])
+def test_gradients_at_varying_sizes(function):
+    fast = via_backend(function, dynamic=True)
+    for shape in ((2, 3, 4, 5), (2, 6, 4, 7)):
+        x = torch.randn(shape, requires_grad=True)
+        seed = torch.randn_like(function(x))
+        assert_matches(*(torch.autograd.grad(f(x), x, seed) for f in (fast, function)))
