@@ -5,6 +5,7 @@ import warnings
 from typing import NamedTuple
 
 import torch
+import torch._dynamo
 from support import assert_matches, assert_same_aliasing, via_backend
 
 import ferrule
@@ -27,7 +28,8 @@ def compare(model_class, setting):
         except Exception:
             if setting.entry == "optimize" or not _dynamo_alone_fails(model_class, setting):
                 raise
-            return collections.Counter(["programs that Dynamo alone gets wrong"])
+            tracer = "AOTAutograd" if setting.entry == "gradients" else "Dynamo"
+            return collections.Counter([f"programs that {tracer} alone gets wrong"])
 
 
 def _compile(model, setting):
@@ -40,7 +42,8 @@ def _compile(model, setting):
 def _dynamo_alone_fails(model_class, setting):
     def compile_for_eager(model, setting):
         torch.compiler.reset()
-        return torch.compile(model, backend="eager", dynamic=setting.dynamic)
+        backend = "aot_eager" if setting.entry == "gradients" else "eager"
+        return torch.compile(model, backend=backend, dynamic=setting.dynamic)
 
     calls = tuple(call for call in setting.calls if not any(call.fault))
     try:
@@ -55,9 +58,10 @@ class _Comparison:
         self.setting = setting
         self.gradients = setting.entry == "gradients"
         self.reference = model_class(make_state(setting.state))
-        self.fast = model_class(make_state(setting.state))
+        self.fast = model_class(make_state(setting.state)).eval()
 
     def run(self, compile_model):
+        torch._dynamo.utils.counters.clear()
         try:
             self.fast = compile_model(self.fast, self.setting)
         except ferrule.UnsupportedError as error:
@@ -100,12 +104,12 @@ class _Comparison:
         assert_same_aliasing((arguments, results), (expected_arguments, expected))
         facts = ["calls that matched", f"calls that matched through {self.setting.entry}"]
         facts += ["calls that matched with shared memory"] * call.shared
-        if noise is not None:
-            self._check_seeding(call, noise)
         if self.gradients:
             facts += self._check_gradients(
                 call, (arguments, results), (expected_arguments, expected)
             )
+        if noise is not None:  # last, since it resets the buffer, which a backward pass may read
+            self._check_seeding(call, noise)
         return facts
 
     def _check_error(self, call, error, memory):
@@ -115,7 +119,9 @@ class _Comparison:
                 return ["calls that raised as eager does"]
             if not (call.overlaps() and "clone" in str(error)):
                 raise error
-        _assert_equal(memory, call.make()[1], ())
+        # After a break, earlier graphs have run before a later one is seen.
+        if not torch._dynamo.utils.counters["graph_break"]:
+            _assert_equal(memory, call.make()[1], ())
         return _refusal(error)
 
     def _eager_raises(self, call):

@@ -52,6 +52,9 @@ def repeat(count, step, start):
     carried = torch.zeros_like(count), start.clone(memory_format=torch.contiguous_format)
     if torch.compiler.is_compiling():
         return torch.while_loop(goes_on, advance, carried)[1]
+    once = step(start)
+    if once.dtype != start.dtype or once.shape != start.shape:
+        raise TypeError("a loop must keep the type of what it carries")
     while goes_on(*carried):
         carried = advance(*carried)
     return carried[1]

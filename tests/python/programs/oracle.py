@@ -74,10 +74,6 @@ class Trial:
         kind, fields = statement.template.kind, statement.fields
         if kind in (Kind.JUMPS, Kind.ROUNDS) or (kind is Kind.KINKS and self.gradients):
             require(not any(map(self.error, statement.operands().values())))
-        if statement.family == "windows":
-            # Eager's convolution of no channels has no channels, whatever the weight says.
-            image = self.tensors[fields["a"]]
-            require(all(image.shape[-3:]) and image.is_floating_point())
         if statement.reads_mask():
             require(not self.error(fields["c"]))
         if statement.template.writes:
