@@ -52,6 +52,15 @@ class Layout(NamedTuple):
             reach = self.strides[axis] * self.sizes[axis]
         return True
 
+    def strides_at(self, sizes: Sequence[Size]) -> list[Size]:
+        """A dense layout's strides for symbolic sizes. Each is the extent of some axes."""
+        extents: dict[int, Size] = {1: 1}
+        for axis in sorted(range(len(sizes)), key=self.strides.__getitem__):
+            if (size := self.sizes[axis]) > 1:
+                stride = self.strides[axis]
+                extents[stride * size] = extents.get(stride, stride) * sizes[axis]
+        return [extents.get(stride, stride) for stride in self.strides]
+
     def copied(self) -> "Layout":
         """What `empty_like` gives."""
         return self if self.is_dense() else _following([self], self.sizes)
@@ -85,13 +94,7 @@ def corrected(
     wanted = rule(arguments_by_name(operator, args, kwargs), result)
     if wanted is None or wanted == given:
         return result
-    # Each stride is the extent of some axes, and varies with their sizes.
-    extents: dict[int, Size] = {1: 1}
-    for axis in sorted(range(result.dim()), key=wanted.strides.__getitem__):
-        if (size := given.sizes[axis]) > 1:
-            stride = wanted.strides[axis]
-            extents[stride * size] = extents[stride] * result.shape[axis]
-    return fakes.tensor(result.dtype, result.shape, [extents.get(x, x) for x in wanted.strides])
+    return fakes.tensor(result.dtype, result.shape, wanted.strides_at(result.shape))
 
 
 def _contiguous(rank: int) -> list[int]:

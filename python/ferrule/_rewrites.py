@@ -25,6 +25,7 @@ from ferrule import (
 from ferrule._compat import Operator, Size
 from ferrule._compat_kernels import run_portable_kernel
 from ferrule._compat_measured import assume
+from ferrule._layouts import Layout
 from ferrule._trace import (
     Value,
     dense_strides,
@@ -291,8 +292,7 @@ def _convolution(recorder: "Recorder", operator: Operator, args: list[Any], kwar
     fits = image.shape[1] == wanted and (bias is None or bias.shape[0] == sizes[1])
     if not (fits and sizes[1] % groups == 0 and all(size >= 1 for size in sizes[2:])):
         return NotImplemented
-    layout = dense_strides(sizes, Value.like(example).memory_order())
-    value = Value(example.dtype, sizes, layout)
+    value = Value(example.dtype, sizes, Layout.of(example).strides_at(sizes))
     recorder.append(operator, args, kwargs, [value])
     return recorder.stand_in(value)
 

@@ -289,6 +289,7 @@ def test_an_image_that_turns_out_empty_raises(name):
 
 def test_pooling_nothing_to_one_element_gives_nan():
     check(lambda x: F.adaptive_avg_pool2d(rows(x).repeat(2, 3, 1, 1), 1))
+    check(lambda x: F.adaptive_avg_pool2d(x[None, :0], 1))
 
 
 def test_a_mask_of_rank_zero():

@@ -1,5 +1,6 @@
 // Pools: reductions over a view that has one more axis for each axis of the window.
 #include <algorithm>
+#include <limits>
 
 #include "ops/lower/positions.h"
 #include "ops/table.h"
@@ -163,6 +164,11 @@ Lowering maxPool(SpanReader readSpans, int spatial) {
 
 Lowering averagePool(SpanReader readSpans, int spatial) {
   return [=](Call& call) {
+    const Tensor x = call.operand("self");
+    if (x.isEmpty()) {
+      readSpans(call, x, call.sizes(), spatial);  // which rejects all but the mean of nothing
+      return x.full(std::numeric_limits<double>::quiet_NaN(), call.sizes());
+    }
     const Windows windows(call, readSpans, call.sizes(), spatial);
     return windows.fold(ScalarOp::Add, windows.elements()) / windows.divisor(call);
   };
