@@ -182,7 +182,7 @@ def _index_put(recorder: "Recorder", operator: Operator, args: list[Any], kwargs
     return recorder.expand(None, operator, [tensor, plain, values, *rest], kwargs)
 
 
-def _from_start(position: Any, size: Size) -> Any:
+def from_start(position: Any, size: Size) -> Any:
     """A position that may count from the end, where its sign is known only during the call."""
     if not symbols_in(position) or holds(position >= 0) or holds(position < 0):
         return position
@@ -195,14 +195,14 @@ def _select(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: A
     if not symbols_in(index):
         return NotImplemented
     assume(index >= -tensor.size(dim), "index out of range")
-    position = _from_start(index, tensor.size(dim))
+    position = from_start(index, tensor.size(dim))
     return recorder.record(operator, [tensor, dim, position], kwargs)
 
 
 def _slice(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
     if not any(map(symbols_in, args[2:4])):
         return NotImplemented
-    ends = [_from_start(end, args[0].size(args[1])) for end in args[2:4]]
+    ends = [from_start(end, args[0].size(args[1])) for end in args[2:4]]
     return recorder.record(operator, [*args[:2], *ends, *args[4:]], kwargs)
 
 

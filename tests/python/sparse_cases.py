@@ -35,8 +35,10 @@ FAMILIES = {
         S[1]
         S[:, -2]
         S[4, 2]
+        S[v.argmax() - 3]
         S[1:5:2]
         S[:, -4:]
+        S[v.argmax() - 3 :]
         S.narrow_copy(1, 2, 3)
         ~S.index_select(0, torch.tensor([4, 0, 4]))
         S[:, torch.tensor([-1, 2])]

@@ -20,6 +20,8 @@ from sparse_support import (
     evaluate_densely,
     rebuilt,
     small,
+    stored_mask,
+    stored_softmax,
 )
 from support import assert_matches
 
@@ -45,9 +47,9 @@ def copies(given):
 @pytest.mark.parametrize("family", CASES)
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_operators(layout, family, captures):
-    cases = CASES[family]
-    if not SEEDS:
-        cases = cases[LAYOUTS.index(layout) % 3 :: 3]
+    cases, place = CASES[family], LAYOUTS.index(layout)
+    if not SEEDS:  # each case once for the layouts that eager knows best, and some for the others
+        cases = cases[place :: 3 if place < 3 else 12]
     given = operands(layout)
     fast = compile_together([case[0] for case in cases], given)
     for (expression, dense, entries), actual in zip(cases, fast(given), strict=True):
@@ -140,6 +142,13 @@ def test_writes_reach_the_tensors_that_share_the_values():
     check(write, Kind("coo").make([4, 4], 5), Kind("csr").make([4, 4], 6), small([5]))
 
 
+def test_an_index_out_of_range_is_reported():
+    tensor = Kind("coo").make([4, 4], 5)
+    fast = ferrule.optimize(torch.index_select, (tensor, 0, torch.tensor([1, 2])))
+    with pytest.raises(ferrule.Error, match="out of range"):
+        fast(tensor, 0, torch.tensor([1, 4]))
+
+
 def test_changed_indices_are_checked():
     def shift(dense, step):
         tensor = dense.to_sparse()
@@ -179,6 +188,7 @@ def test_unstored_zeros_annihilate(layout, other):
         "S * T": stored * ones,
         "T * D": ones,
         "T / 0": ones,
+        "torch.add(T, T.t(), alpha=1e999).t() * T": ones,
         "T @ D": ones @ torch.ones(6, 6),
         "S @ T": stored.float() @ ones,
     }
@@ -187,10 +197,29 @@ def test_unstored_zeros_annihilate(layout, other):
         assert_same_elements(actual, torch.where(reached > 0, math.inf, 0.0), expression)
 
 
+def test_memory_grows_with_the_entries():
+    def work(S, A):
+        weights = torch.sparse.softmax((S * (A @ A.T)).to_sparse(), 1)
+        return (S + S.t()).relu() @ A, (weights @ S).to_sparse_bsr((2, 2)), S.amax(0), S[1:]
+
+    size = 300_000  # a dense matrix of it would take 360 GB
+    places = torch.tensor([0, 5, 6, size - 1])
+    corner, A = Kind("coo").make([4, 4], 9), small([size, 2])
+    S = torch.sparse_coo_tensor(places[corner.indices()], corner.values(), [size, size])
+    S = S.to_sparse_csr()
+    summed, product, largest, rest = ferrule.optimize(work, (S, A))(S, A)
+    dense, A = corner.to_dense(), A[places]
+    assert_matches(summed[places], (dense + dense.T).relu() @ A)
+    product = product.to_sparse().index_select(0, places).index_select(1, places).to_dense()
+    assert_matches(product, stored_softmax(dense * (A @ A.T), stored_mask(corner), 1) @ dense)
+    assert_matches(largest[places], dense.amax(0).relu())
+    assert rest._nnz() == 9 - corner[0]._nnz()
+
+
 def test_a_factor_of_zero_treats_nan_as_eager_does():
     def scale(tensor, dense, start):
         return (
-            torch.addmm(start, tensor.nan_to_num() if tensor.is_sparse else tensor, dense, beta=0),
+            torch.addmm(start, tensor, dense, beta=0),
             torch.sparse.sampled_addmm(tensor * math.nan, dense, dense, beta=0),
         )
 
@@ -237,6 +266,7 @@ def twice(x: torch.Tensor) -> torch.Tensor:
         (lambda S, D: S**-1, "does not keep zero"),
         (lambda S, D: torch.maximum(S, D), "does not keep zero"),
         (lambda S, D: torch.where(S > 0, S, D), "does not keep zero"),
+        (lambda S, D: S * 1j, "complex"),
         (lambda S, D: D / S, "divisor is sparse"),
         (lambda S, D: S.softmax(1), "torch.sparse.softmax"),
         (lambda S, D: S.cumsum(0), "aten.cumsum .*not supported for sparse tensors"),

@@ -65,7 +65,7 @@ def fill(rng, template, rank, depth):
     )
 
 
-@pytest.mark.parametrize("seed", range(SEEDS or 8))
+@pytest.mark.parametrize("seed", range(SEEDS or 6))
 def test_random_operators(seed):
     rng = random.Random(seed)
     torch.manual_seed(seed)

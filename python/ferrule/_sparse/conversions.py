@@ -100,15 +100,8 @@ def _alias(tensor: Traced) -> Traced:
     return storage.with_values(tensor, tensor.stored, copy=False)
 
 
-@rule("detach_", "positive", "lift_fresh")
+@rule("detach_", "positive", "conj", "resolve_conj", "resolve_neg", "real")
 def _itself(tensor: Traced) -> Traced:
-    return tensor
-
-
-@rule("conj", "resolve_conj", "resolve_neg", "real")
-def _of_real(tensor: Traced) -> Traced:
-    if tensor.is_complex():
-        refuse("complex sparse tensors are not supported")
     return tensor
 
 

@@ -45,6 +45,8 @@ def translate(
     with _compat.replaced(recorder, "sparse_operator", outermost):
         result = recorder.expand(None, rule, args, kwargs)
     if isinstance(result, Traced) and not any(result is x for x in find(Traced, args)):
+        if result.is_complex():
+            recorder.refuse(outermost, "complex sparse tensors are not supported")
         result.home = recorder.region
     if recorder.sparse_operator is None and isinstance(result, Traced):
         name, source = str(operator).removesuffix(".default"), recorder.source or _source.Source()

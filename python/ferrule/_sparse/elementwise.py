@@ -1,6 +1,7 @@
 """Element-wise operators: the dense operator, on the values at the entries that can be non-zero."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -89,6 +90,9 @@ def _apply(
     """A tensor with the result's pattern, or None if it is dense; its values; its index dtype."""
     name = operator.overloadpacket.__name__
     name = _ALIASES.get(name, name)
+    alpha = kwargs.get("alpha")
+    if name in ("add", "sub") and isinstance(alpha, float) and not math.isfinite(alpha):
+        return _apply(operator, [args[0], args[1] * alpha], {})  # it must not meet unstored zeros
     tensors = find(torch.Tensor, [*args, *kwargs.values()])
     sparse = list({id(x): x for x in tensors if isinstance(x, Traced)}.values())
     dense = [x for x in tensors if not isinstance(x, Traced)]

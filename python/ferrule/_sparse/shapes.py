@@ -7,6 +7,7 @@ import torch
 
 from ferrule._compat import Size
 from ferrule._compat_measured import assume, holds
+from ferrule._measuring import from_start
 from ferrule._sparse import primitives, storage
 from ferrule._sparse.form import Form
 from ferrule._sparse.primitives import refuse
@@ -137,16 +138,16 @@ def _chosen(
     return storage.coo(tensor, sizes, indices, tensor.stored.index_select(0, places), coalesced)
 
 
-def _from_start(position: Size, size: Size) -> Size:
-    return position + size if position < 0 else position
+def _position(position: Size, size: Size) -> Any:
+    return position + size if holds(position < 0) else from_start(position, size)
 
 
 @rule("select.int")
 def _select(tensor: Traced, dim: int, index: Size) -> torch.Tensor:
     axis, form = axis_of(dim, tensor.dim()), tensor.form
-    index = _from_start(index, tensor.shape[axis])
-    assume(index >= 0, "the index is out of range")
+    assume(index >= -tensor.shape[axis], "the index is out of range")
     assume(index < tensor.shape[axis], "the index is out of range")
+    index = _position(index, tensor.shape[axis])
     if not _is_sparse_axis(tensor, axis):
         return storage.flagged(_along_arrays(tensor, axis, lambda x, a: x.select(a, index)), False)
     tensor = storage.as_coo(tensor)
@@ -167,14 +168,14 @@ def _slice(
     if not _is_sparse_axis(tensor, axis):
         slice_array = torch.ops.aten.slice.Tensor
         return _along_arrays(tensor, axis, lambda x, a: slice_array(x, a, start, end, step))
-    size = tensor.shape[axis]
+    size, start = tensor.shape[axis], 0 if start is None else start
     to_the_end = end is None or (isinstance(end, int) and end >= 2**62)
-    if holds((start or 0) == 0) and to_the_end and step == 1:
+    if holds(start == 0) and to_the_end and step == 1:
         return storage.with_values(tensor, tensor.stored, copy=False)
     length = torch.ops.aten.slice.Tensor(torch.empty(size), 0, start, end, step).shape[0]
     source = storage.as_coo(tensor)
     rows = list(source.arrays[0])
-    offsets = rows[axis] - torch.sym_max(_from_start(start or 0, size), 0)
+    offsets = rows[axis] - torch.sym_max(_position(start, size), 0)
     rows[axis] = offsets // step
     mask = (offsets >= 0) & (offsets % step == 0) & (rows[axis] < length)
     sizes = _resized(tensor.shape, axis, length)
@@ -184,8 +185,9 @@ def _slice(
 @rule("narrow.default", "narrow_copy")
 def _narrow(tensor: Traced, dim: int, start: Size, length: Size) -> torch.Tensor:
     size = tensor.shape[axis_of(dim, tensor.dim())]
-    start = _from_start(start, size)
-    for condition in (start >= 0, length >= 0, start + length <= size):
+    assume(start >= -size, "the range is outside the tensor")
+    start = _position(start, size)
+    for condition in (length >= 0, start + length <= size):
         assume(condition, "the range is outside the tensor")
     return _slice(tensor, dim, start, start + length).clone()
 
@@ -203,9 +205,9 @@ def _index_select(tensor: Any, dim: int, index: torch.Tensor) -> torch.Tensor:
         result = _along_arrays(tensor, axis, lambda x, a: x.index_select(a, index))
         return storage.flagged(result, False).clone()
     # An index may repeat, so this is a product with a matrix that has one entry in each row.
-    arrays = [torch.arange(count + 1), index, torch.ones(count, dtype=tensor.dtype)]
-    form, origin = Form(torch.sparse_csr, 0, 2, 0), "the choice that index_select makes"
-    choice = primitives.enter(primitives.current_recorder(), form, [count, size], arrays, origin)
+    checked = torch.arange(size).index_select(0, index)
+    arrays = [torch.arange(count + 1), checked, torch.ones(count, dtype=tensor.dtype)]
+    choice = Traced(Form(torch.sparse_csr, 0, 2, 0), [count, size], arrays, None)
     labels = range(tensor.dim())
     equation = primitives.equation([[-1, axis], labels], _resized(labels, axis, -1))
     form = storage.form_after(tensor)
