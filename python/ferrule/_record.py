@@ -72,7 +72,7 @@ class Recorder(_compat.TorchDispatchMode):
         self._native = native
         self._lowerings = lowerings
         self._tick = tick
-        self._perhaps_shared: set[Value] = set()
+        self._unwritable: dict[Value, str] = {}  # roots, with the reason
         self._active: list[Any] = []
         # By id, each with its tensor so that the id stays taken.
         self._values: dict[int, tuple[torch.Tensor, Value]] = {}
@@ -241,7 +241,12 @@ class Recorder(_compat.TorchDispatchMode):
             return
         roots = {self.value(source).root, self.value(result).root}
         if len(roots) == 2 and any(map(symbols_in, source.shape)):
-            self._perhaps_shared |= roots
+            reason = "whether its target shares memory with a reshaped tensor depends on data"
+            self.forbid_writes([source, result], reason)
+
+    def forbid_writes(self, tensors: Sequence[torch.Tensor], reason: str) -> None:
+        """For copies that stand where eager may have a view."""
+        self._unwritable.update((self.value(tensor).root, reason) for tensor in tensors)
 
     def _lower(self, operator: Operator, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """Records the user's lowering, if there is one. Inside it, the operator is Ferrule's."""
@@ -320,9 +325,8 @@ class Recorder(_compat.TorchDispatchMode):
                 result = _rebuild(result, parts)
             call.results = [self._result(operator, part, root) for part in parts]
             roots = {value.root for value in call.written()}
-            if not roots.isdisjoint(self._perhaps_shared):
-                reason = "whether its target shares memory with a reshaped tensor depends on data"
-                self.refuse(operator, f"{reason}; write to a clone")
+            for target in roots & self._unwritable.keys():
+                self.refuse(operator, f"{self._unwritable[target]}; write to a clone")
             self.written.update(roots)
         return result
 

@@ -197,7 +197,9 @@ def _zero(tensor: Traced) -> Traced:
 
 def _options(dtype: Any = None, device: Any = None, **others: Any) -> dict[str, Any]:
     """Gradients are not taken, and the invariants are always checked."""
-    kept = {name: others[name] for name in ("layout", "is_coalesced") if name in others}
+    kept: dict[str, Any] = {
+        name: others[name] for name in ("layout", "is_coalesced") if name in others
+    }
     return {"dtype": dtype, "device": device and torch.device(device), **kept}
 
 

@@ -91,7 +91,7 @@ def _mark_coalesced(tensor: Traced, coalesced: bool) -> Traced:
 
 
 @rule("clone")
-def _clone(tensor: Traced, *, memory_format: Any = None) -> Traced:
+def _clone(tensor: Traced, *, memory_format: Any = None) -> Any:
     return _to_copy(tensor, memory_format=memory_format)
 
 
@@ -128,7 +128,7 @@ def _to(
 
 
 @rule("_to_copy")
-def _to_copy(tensor: Traced, **options: Any) -> Any:
+def _to_copy(tensor: torch.Tensor, **options: Any) -> Any:
     return _to(tensor, copy=True, **options)
 
 

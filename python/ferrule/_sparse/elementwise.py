@@ -81,7 +81,8 @@ def _in_place(pure: Operator, *args: Any, **kwargs: Any) -> Any:
         if result.form.dense < target.form.dense:
             refuse("the other operand has fewer dense dimensions than the tensor that it writes")
         result = storage.to_form(result, target.form, target.index_dtype)
-    return storage.replace_contents(target, result.to(target.dtype))
+    converted = storage.with_values(result, result.stored.to(target.dtype), copy=False)
+    return storage.replace_contents(target, converted)
 
 
 def _apply(

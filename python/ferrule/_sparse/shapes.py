@@ -12,7 +12,7 @@ from ferrule._sparse import primitives, storage
 from ferrule._sparse.form import Form
 from ferrule._sparse.primitives import refuse
 from ferrule._sparse.storage import axis_of, first_dense, values_axis
-from ferrule._sparse.table import rule
+from ferrule._sparse.table import RULES, Rule, rule
 from ferrule._sparse.traced import Traced
 
 _TRANSPOSED = {
@@ -142,7 +142,19 @@ def _position(position: Size, size: Size) -> Any:
     return position + size if holds(position < 0) else from_start(position, size)
 
 
-@rule("select.int")
+def _as_view(function: Rule) -> Rule:
+    """Part of a sparse axis is a copy here, which a write could tell from a view."""
+
+    def view(tensor: Traced, *args: Any) -> Any:
+        result, recorder = function(tensor, *args), primitives.current_recorder()
+        pair = [tensor.stored, result.stored if isinstance(result, Traced) else result]
+        if len({recorder.value(values).root for values in pair}) == 2:
+            recorder.forbid_writes(pair, "it would write through a slice of a sparse tensor")
+        return result
+
+    return view
+
+
 def _select(tensor: Traced, dim: int, index: Size) -> torch.Tensor:
     axis, form = axis_of(dim, tensor.dim()), tensor.form
     assume(index >= -tensor.shape[axis], "the index is out of range")
@@ -159,7 +171,6 @@ def _select(tensor: Traced, dim: int, index: Size) -> torch.Tensor:
     return torch.where(mask, tensor.stored, tensor.stored.new_zeros(())).sum(0).to(tensor.dtype)
 
 
-@rule("slice")
 def _slice(
     tensor: Traced, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
 ) -> Traced:
@@ -182,14 +193,24 @@ def _slice(
     return storage.restore(_chosen(source, sizes, rows, mask, source.form.coalesced), tensor)
 
 
-@rule("narrow.default", "narrow_copy")
 def _narrow(tensor: Traced, dim: int, start: Size, length: Size) -> torch.Tensor:
     size = tensor.shape[axis_of(dim, tensor.dim())]
     assume(start >= -size, "the range is outside the tensor")
     start = _position(start, size)
     for condition in (length >= 0, start + length <= size):
         assume(condition, "the range is outside the tensor")
-    return _slice(tensor, dim, start, start + length).clone()
+    return _slice(tensor, dim, start, start + length)
+
+
+@rule("select.int")
+def _select_view(tensor: Traced, *args: Any) -> Any:
+    """Eager copies from COO too."""
+    return (_select if tensor.form.is_coo else _as_view(_select))(tensor, *args)
+
+
+RULES["slice"] = _as_view(_slice)
+RULES["narrow.default"] = _as_view(_narrow)
+RULES["narrow_copy"] = lambda *args: _narrow(*args).clone()
 
 
 @rule("index_select")

@@ -76,7 +76,10 @@ class Traced(torch.Tensor):
         result = super().type(*args, **kwargs)
         return result.replace(".", ".sparse.") if isinstance(result, str) else result
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __setitem__(self, index: Any, value: Any) -> None:
+        raise TypeError("Cannot assign to a sparse tensor")
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"tensor(size={tuple(self.shape)}, dtype={self.dtype}, layout={self.layout})"
 
     def _expect_strides(self) -> None:
