@@ -1,14 +1,20 @@
 #include "kernel/schedules/entry_batches.h"
 
+#include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "graph/malformed.h"
 #include "kernel/schedules/elements.h"
+#include "kernel/schedules/entry_folds.h"
 
 namespace ferrule::kernel {
 namespace {
 
 using enum ScalarOp;
+
+/// The arrays of a typical batch fit in the level 1 cache together.
+constexpr double kBatchEntries = 1024;
 
 Reg both(Builder& code, Reg a, Reg b) { return code.apply(And, {a, b}); }
 
@@ -16,15 +22,8 @@ Reg both(Builder& code, Reg a, Reg b) { return code.apply(And, {a, b}); }
 Reg neverNegative(Writer& writer, Range range, DType dtype,
                   const std::function<Reg(Reg first, int count)>& margin) {
   Builder& code = writer.code;
-  const int lanes = 2 * panelLanes(dtype);
-  const auto step = [&](Reg first, int count, Regs bits) {
-    Reg& gathered = bits[count == 1 ? 1 : 0];
-    gathered = code.apply(Or, {gathered, margin(first, count)});
-    return bits;
-  };
-  const Reg zero = code.constant(0, {dtype});
-  const Regs bits = inRuns(code, range, lanes, {code.splat(zero, lanes), zero}, step);
-  return code.apply(LessEqual, {zero, code.apply(Or, {code.reduce(Or, bits[0]), bits[1]})});
+  const Reg bits = orOfRuns(writer, range, dtype, 2 * panelLanes(dtype), margin);
+  return code.apply(LessEqual, {code.constant(0, {dtype}), bits});
 }
 
 Reg positionsRise(Writer& writer, const CompressedRows& matrix, const Batch& batch) {
@@ -65,6 +64,16 @@ Reg provided(Writer& writer, Reg condition, const std::string& message,
 
 }  // namespace
 
+double CompressedRows::meanLength() const {
+  return static_cast<double>(std::max<int64_t>(entries.hint(), 1)) /
+         static_cast<double>(std::max<int64_t>(rows().hint(), 1));
+}
+
+int64_t CompressedRows::batchRows() const {
+  constexpr int64_t kUnit = 32;
+  return std::lround(std::clamp(kBatchEntries / kUnit / meanLength(), 1.0, 8.0)) * kUnit;
+}
+
 void forEachBatch(Writer& writer, const CompressedRows& matrix, const Expr& workPerEntry,
                   const std::function<void(const Batch&)>& body) {
   Builder& code = writer.code;
@@ -75,7 +84,7 @@ void forEachBatch(Writer& writer, const CompressedRows& matrix, const Expr& work
            code.equal(position(writer.scalar(matrix.rows())), writer.scalar(matrix.entries)));
   writer.require(spans, badPositions(matrix.name));
 
-  const Reg size = code.integer(kBatchRows);
+  const Reg size = code.integer(matrix.batchRows());
   code.loop(share.begin, share.end, size, {spans}, [&](Reg first, const Regs& well) {
     const Reg last = code.min(code.add(first, size), share.end);
     const Batch batch{{first, last}, {position(first), position(last)}};
@@ -123,6 +132,17 @@ Regs inRuns(Builder& code, Range range, int count, const Regs& initial,
     return code.loop(range.begin, range.end, code.integer(count), initial,
                      [&](Reg i, const Regs& now) { return step(code.min(i, last), count, now); });
   });
+}
+
+Reg orOfRuns(Writer& writer, Range range, DType dtype, int count,
+             const std::function<Reg(Reg first, int count)>& bits) {
+  Builder& code = writer.code;
+  const Reg none = code.constant(0, {dtype, partialLanes(writer, dtype)});
+  const auto step = [&](Reg first, int length, const Regs& gathered) {
+    return Regs{
+        code.apply(Or, {gathered[0], foldTo(code, Or, bits(first, length), none.type.lanes)})};
+  };
+  return code.reduce(Or, inRuns(code, range, count, {none}, step).front());
 }
 
 Reg readRun(Writer& writer, Value value, Reg first, int count) {

@@ -8,9 +8,6 @@
 
 namespace ferrule::kernel {
 
-/// The most rows in a batch.
-constexpr int64_t kBatchRows = 64;
-
 struct CompressedRows {
   Value positions;
   Expr entries;
@@ -19,6 +16,10 @@ struct CompressedRows {
   Expr columns = 0;
 
   Expr rows() const { return positions->size(0) - 1; }
+  /// The typical number of entries in a row.
+  double meanLength() const;
+  /// The most rows in a batch.
+  int64_t batchRows() const;
   /// An entry's coordinate, as an index.
   Expr columnOf(Writer& writer, Reg entry) const {
     return writer.bind(indexAt(writer, coordinates, entry), columns);
@@ -42,6 +43,10 @@ Regs forEachRow(Writer& writer, const CompressedRows& matrix, const Batch& batch
 /// A shorter range is covered with runs of 1.
 Regs inRuns(Builder& code, Range range, int count, const Regs& initial,
             const std::function<Regs(Reg first, int count, const Regs&)>& step);
+
+/// The bitwise or, over the range, of what `bits` gives for each run: a vector of the dtype.
+Reg orOfRuns(Writer& writer, Range range, DType dtype, int count,
+             const std::function<Reg(Reg first, int count)>& bits);
 
 /// The vector of the elements of `value` whose first index is `first` or follows it. The other
 /// indices are 0.

@@ -67,17 +67,14 @@ Reg foldEach(Builder& code, ScalarOp op, Regs vectors) {
   return code.shuffle(vectors[0], vectors[0], results);
 }
 
-void finishPartials(Writer& writer, ScalarOp op, Reg partials, int lanes, Range range) {
+void finishPartials(Writer& writer, ScalarOp op, Range range,
+                    const std::function<Reg(Reg)>& partial) {
   Builder& code = writer.code;
   const Value anchor = writer.kernel.anchor;
   const DType dtype = anchor->dtype();
-  const int64_t bytes = lanes * byteSize(dtype);
-  inRuns(code, range, lanes, {}, [&](Reg first, int count, const Regs&) {
-    const Reg run = code.offset(partials, code.sub(first, range.begin), bytes);
+  inRuns(code, range, partialLanes(writer, dtype), {}, [&](Reg first, int count, const Regs&) {
     Regs vectors;
-    for (int i = 0; i < count; ++i) {
-      vectors.push_back(code.load({dtype, lanes}, code.offset(run, code.integer(i), bytes)));
-    }
+    for (int i = 0; i < count; ++i) vectors.push_back(partial(code.add(first, code.integer(i))));
     // Starting from the identity settles the sign of a zero.
     const Reg start = code.constant(identity(op, dtype), {dtype});
     const Reg results = code.apply(op, {start, foldEach(code, op, vectors)});

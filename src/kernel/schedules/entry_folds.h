@@ -19,8 +19,9 @@ Reg foldTo(Builder& code, ScalarOp op, Reg vector, int lanes);
 /// other vectors. Their number and their lanes are powers of two, the number not the greater.
 Reg foldEach(Builder& code, ScalarOp op, Regs vectors);
 
-/// Folds one vector of `partials` for each index in the range of the anchor's first axis, and runs
-/// the epilogue on the results. The anchor's other axes have size 1.
-void finishPartials(Writer& writer, ScalarOp op, Reg partials, int lanes, Range range);
+/// Folds the vector that `partial` gives for each index in the range of the anchor's first axis,
+/// and runs the epilogue on the results. The anchor's other axes have size 1.
+void finishPartials(Writer& writer, ScalarOp op, Range range,
+                    const std::function<Reg(Reg)>& partial);
 
 }  // namespace ferrule::kernel

@@ -55,7 +55,9 @@ class Sampler {
         const Reg end = code_.min(code_.add(first, window), entries.end);
         writePartials(writer_.bind(row, matrix_.rows()), {first, end}, partials, waiting[0]);
         const auto finish = [&] {
-          finishPartials(writer_, ScalarOp::Add, partials, lanes_, {waiting[0], end});
+          finishPartials(writer_, ScalarOp::Add, {waiting[0], end}, [&](Reg entry) {
+            return code_.load({dtype_, lanes_}, slotOf(partials, entry, waiting[0]));
+          });
           return Regs{end};
         };
         const Reg due = code_.min(code_.add(waiting[0], window), batch.entries.end);
@@ -74,6 +76,12 @@ class Sampler {
   }
 
   /// The first of `partials` is that of entry `origin`.
+  Reg slotOf(Reg partials, Reg entry, Reg origin) {
+    const int64_t bytes = lanes_ * byteSize(dtype_);
+    return code_.offset(code_.offset(partials, code_.apply(ScalarOp::Neg, {origin}), bytes), entry,
+                        bytes);
+  }
+
   void writePartials(const Expr& row, Range entries, Reg partials, Reg origin) {
     const Reg left = addressOf(writer_, a_, {row, 0, 0});
     const int64_t depth = depth_.constant().value_or(-1);
@@ -86,7 +94,7 @@ class Sampler {
       prefetch(entry, 0, 1);
       const Reg right = addressOf(writer_, b_, {matrix_.columnOf(writer_, entry), 0, 0});
       const Reg sum = held.empty() ? dotProducts({left}, {right}).front() : dotHeld(held, right);
-      code_.store(sum, code_.offset(partials, code_.sub(entry, origin), lanes_ * byteSize(dtype_)));
+      code_.store(sum, slotOf(partials, entry, origin));
     });
   }
 

@@ -9,12 +9,14 @@
 #include <limits>
 #include <numeric>
 #include <random>
+#include <utility>
 
 #include "compiler/compile.h"
 #include "graph/malformed.h"
+#include "kernel/plan/plan.h"
+#include "passes/passes.h"
 #include "runner.h"
 #include "sketch.h"
-#include "support/error.h"
 #include "support/text.h"
 
 namespace ferrule::test {
@@ -251,6 +253,35 @@ TEST_P(SparseScheduleTest, OtherFoldsAndDtypes) {
     c.addMatmul(op, {1, 1, op == Min ? 3 : 1, op == Min ? 1 : 9});
   }
   c.check();
+}
+
+TEST_P(SparseScheduleTest, NeighbouringColumns) {
+  Case c(GetParam(), Lengths(600, 8), GetParam() == Isa::Avx2 ? DType::I32 : DType::I64, false);
+  Elements& columns = c.inputs[1];
+  for (size_t i = 0; i < columns.size(); ++i) {
+    columns[i] = i % 4 == 0 ? std::min<double>(columns[i], kColumns - 4) : columns[i - 1] + 1;
+  }
+  // One batch only begins like the others.
+  for (size_t i = 701; i < 740; i += 5) columns[i] = 1;
+  c.addMatmul(Add, {1, 1, 1, 1});
+  c.check();
+}
+
+TEST(SparseSchedules, PrefetchesStopAtTheLastEntry) {
+  Case c(Isa::Avx2, {2, 3}, DType::I32, false);
+  c.inputs[1] = {1, 9, 4, 7, kColumns - 1};
+  c.addMatmul(Add, {1, 1, 1, 4000});
+  c.addSampled({1, 1, 4000});
+  c.check();
+}
+
+TEST(SparseSchedules, EpiloguesFuseAndNothingIsCopied) {
+  Case c(Isa::Avx2, {2, 3}, DType::I32, false);
+  c.addMatmul(Add, {1, 1, 1, 1}, /*turned=*/true);
+  c.addMatmul(Add, {1, 2, 2, 8});
+  c.addSampled({1, 1, 8});
+  const Graph graph = passes::runAll(std::move(c.graph));
+  EXPECT_EQ(kernel::makePlan(graph).kernels.size(), 3);
 }
 
 TEST(SparseSchedules, NoRowsOrNoEntries) {
