@@ -10,6 +10,10 @@ import transformers
 from benchmarks import machine, phases, report, runners
 from benchmarks.catalogue import CATALOGUE
 from benchmarks.results import Results
+from benchmarks.sparse.contestant import RUNNERS as SPARSE_RUNNERS
+from benchmarks.sparse.matrices import FAMILIES
+from benchmarks.sparse.phase import ENTRIES, SparsePlan, time_sparse
+from benchmarks.sparse.problems import OPERATIONS
 from benchmarks.trainees import TRAINEES
 
 ROOT = Path(__file__).parent.parent
@@ -21,17 +25,22 @@ def parse_arguments() -> argparse.Namespace:
         "phase",
         nargs="?",
         default="all",
-        choices=["all", "prepare", "cold", "speed", "training", "report"],
-        help="all: cold, speed, training. prepare: only fill the caches. report: only print",
+        choices=["all", "prepare", "cold", "speed", "training", "sparse", "report"],
+        help="all: the four timed ones. prepare: only fill the caches. report: only print",
     )
     for option, choices in [
         ("--models", [*CATALOGUE, *TRAINEES]),
-        ("--runners", list(runners.RUNNERS)),
+        ("--runners", list(runners.RUNNERS | SPARSE_RUNNERS)),
         ("--batches", ["1", "throughput"]),
+        ("--operations", list(OPERATIONS)),
+        ("--families", list(FAMILIES)),
     ]:
         parser.add_argument(option, nargs="+", choices=choices, default=choices)
+    parser.add_argument("--entries", nargs="+", type=int, choices=ENTRIES, default=ENTRIES)
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
-    parser.add_argument("--seconds", type=float, default=8, help="for the rounds of one row")
+    parser.add_argument(
+        "--seconds", type=float, help="for the rounds of one row: 8, or 0.6 for a sparse one"
+    )
     parser.add_argument("--results", type=Path, default=ROOT / "build" / "benchmarks.json")
     parser.add_argument("--resume", action="store_true", help="skip the rows that are complete")
     parser.add_argument("--update-docs", action="store_true", help="write docs/benchmarks.md")
@@ -57,10 +66,10 @@ def main() -> None:
     options = parse_arguments()
     plan = phases.Plan(
         [name for name in options.models if name in CATALOGUE],
-        options.runners,
+        [name for name in options.runners if name in runners.RUNNERS],
         options.batches,
         options.threads,
-        options.seconds,
+        8 if options.seconds is None else options.seconds,
         options.resume,
         [name for name in options.models if name in TRAINEES],
     )
@@ -82,6 +91,17 @@ def main() -> None:
         phases.time_calls(plan, results)
     if options.phase in ("all", "training"):
         phases.time_training(plan, results)
+    if options.phase in ("all", "sparse"):
+        sparse_plan = SparsePlan(
+            options.operations,
+            options.families,
+            options.entries,
+            [name for name in options.runners if name in SPARSE_RUNNERS],
+            options.threads,
+            0.6 if options.seconds is None else options.seconds,
+            options.resume,
+        )
+        time_sparse(sparse_plan, results)
     print("", *report.sections(results).values(), sep="\n\n")
     if options.update_docs:
         report.update_page(ROOT / "docs" / "benchmarks.md", results)

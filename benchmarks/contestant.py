@@ -4,7 +4,7 @@ import gc
 import shutil
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -18,6 +18,17 @@ TURN_SECONDS = 0.1
 
 class WrongResult(Exception):
     """A runner's results are not eager's."""
+
+
+def seconds_per_call(call: Callable[[], object], turn_seconds: float) -> float:
+    """A short call is repeated, since the first finds cold caches."""
+    times: list[float] = []
+    end = time.perf_counter() + turn_seconds
+    while not times or time.perf_counter() < end:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:] or times)
 
 
 def set_up(runner: runners.Runner) -> None:
@@ -56,13 +67,7 @@ class Contestant:
         return error
 
     def take_turn(self) -> float:
-        """Seconds per call. A short call is repeated, since the first finds cold caches."""
-        times: list[float] = []
-        while sum(times) < TURN_SECONDS:
-            start = time.perf_counter()
-            self._call(self._inputs)
-            times.append(time.perf_counter() - start)
-        return statistics.median(times[1:] or times)
+        return seconds_per_call(lambda: self._call(self._inputs), TURN_SECONDS)
 
     def compile_cold(self, batch: int, threads: int, empty_folder: Path) -> float:
         """Seconds from the model to its first result."""

@@ -47,7 +47,7 @@ class Plan:
 class Field(contextlib.AbstractContextManager):
     """The workers of one model. One is kept for as long as what it built serves the next row."""
 
-    def __init__(self, entry: Entry | Trainee) -> None:
+    def __init__(self, entry: Entry | Trainee | None) -> None:
         self.entry = entry
         self.flops: dict[int, int] = {}  # by batch size
         self.workers: dict[str, Worker] = {}
@@ -67,7 +67,7 @@ class Field(contextlib.AbstractContextManager):
     def dismiss(self, name: str) -> None:
         if name in self.workers:
             self.workers.pop(name).close()
-            del self._built_for[name]
+            self._built_for.pop(name, None)
 
     def enter(self, names: list[str], batch: int, threads: int, jobs: int) -> dict[str, Cell]:
         """Builds and checks the runners for a row, `jobs` of them at a time."""
@@ -188,16 +188,18 @@ def _time_rows(
 ) -> None:
     for batch, threads in rows:
         cells = field.enter(plan.runners, batch, threads, jobs=len(os.sched_getaffinity(0)))
-        _run_rounds(field, cells, plan.seconds)
+        run_rounds(field, cells, plan.seconds)
         results.record(table, _row(field, batch, threads, cells))
         _log(field, batch, threads, cells)
 
 
-def _run_rounds(field: Field, cells: dict[str, Cell], seconds: float) -> None:
+def run_rounds(
+    field: Field, cells: dict[str, Cell], seconds: float, least: int = MINIMUM_ROUNDS
+) -> None:
     """Each round gives every runner one turn, in a new order, so that drift falls on all alike."""
     shuffler = random.Random(0)
     start, rounds = time.time(), 0
-    while rounds < MINIMUM_ROUNDS or time.time() < start + seconds:
+    while rounds < least or time.time() < start + seconds:
         names = [name for name, cell in cells.items() if not cell.failure]
         if not names:
             return
@@ -259,12 +261,15 @@ def _row(field: Field, batch: int, threads: int, cells: dict[str, Cell]) -> Row:
     return Row(entry.name, batch, threads, entry.size, field.flops[batch], cells)
 
 
-def _log(field: Field, batch: int, threads: int, cells: dict[str, Cell]) -> None:
+def outcomes(cells: dict[str, Cell]) -> str:
     def outcome(cell: Cell) -> str:
         if cell.failure:
             return f"FAILED ({cell.failure})"
         return f"{cell.median:.4g} s" if cell.seconds else f"within {cell.difference:.0e}"
 
-    outcomes = ", ".join(f"{name} {outcome(cell)}" for name, cell in cells.items())
+    return ", ".join(f"{name} {outcome(cell)}" for name, cell in cells.items())
+
+
+def _log(field: Field, batch: int, threads: int, cells: dict[str, Cell]) -> None:
     row = f"{field.entry.name}, batch {batch}, threads {threads}"
-    print(f"{time.strftime('%X')} {row}: {outcomes}", flush=True)
+    print(f"{time.strftime('%X')} {row}: {outcomes(cells)}", flush=True)

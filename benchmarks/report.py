@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterable
 from pathlib import Path
 
-from benchmarks.results import Results, Row
+from benchmarks.results import Cell, Results, Row, SparseRow
+from benchmarks.sparse import targets as sparse
 from benchmarks.targets import PEERS, TARGETS, TRAINING_TARGET, Target, relative_time
 
 TITLES = {
@@ -12,6 +13,8 @@ TITLES = {
     "inductor": "Inductor, frozen",
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
+    "scipy": "SciPy",
+    "mkl": "MKL",
     "optimize": "`optimize`",
     "dynamic": "`optimize`, dynamic",
     "backend": "Ferrule backend",
@@ -27,6 +30,8 @@ def sections(results: Results) -> dict[str, str]:
         texts["results"] = _inference(results)
     if results.training:
         texts["training"] = _training(results)
+    if results.sparse:
+        texts["sparse"] = _sparse(results)
     return texts
 
 
@@ -46,13 +51,13 @@ def update_page(path: Path, results: Results) -> None:
     path.write_text(page)
 
 
-def _setting(results: Results) -> str:
-    setting = ", ".join(f"{name} {value}" for name, value in results.setting.items())
-    return f"Measured with: {setting}."
+def _setting(setting: dict[str, str]) -> str:
+    listed = ", ".join(f"{name} {value}" for name, value in setting.items())
+    return f"Measured with: {listed}."
 
 
 def _inference(results: Results) -> str:
-    parts = [_setting(results), "### Targets", _targets(TARGETS.values(), results)]
+    parts = [_setting(results.setting), "### Targets", _targets(TARGETS.values(), results)]
     for threads, limit in sorted(results.fma_limits.items()):
         rows = [row for row in results.speed if row.threads == threads]
         parts += [
@@ -74,7 +79,7 @@ def _training(results: Results) -> str:
         ["model", "threads", "GFLOP", *(TITLES[name] for name in names), "over `torch.compile()`"],
         (
             [
-                _label(row),
+                row.label,
                 str(row.threads),
                 f"{row.flops / 1e9:.1f}",
                 *(_milliseconds(row, name) for name in names),
@@ -83,8 +88,60 @@ def _training(results: Results) -> str:
             for row in results.training
         ),
     )
-    parts = [_setting(results), _targets([TRAINING_TARGET], results), "Milliseconds per step."]
+    parts = [
+        _setting(results.setting),
+        _targets([TRAINING_TARGET], results),
+        "Milliseconds per step.",
+    ]
     return "\n\n".join(filter(None, [*parts, table, _notes(results.training, [])]))
+
+
+def _sparse(results: Results) -> str:
+    shared = {name: value for name, value in results.setting.items() if name in ("CPU", "torch")}
+    parts = [_setting(shared | results.sparse_setting), _targets(sparse.TARGETS.values(), results)]
+    for threads, rate in sorted(results.bandwidths.items()):
+        rows = [row for row in results.sparse if row.threads == threads]
+        rows.sort(key=lambda row: (row.operation in sparse.NETWORKS, row.key))
+        parts += [
+            f"Milliseconds per call on {threads} thread{'s' * (threads > 1)}. "
+            f"The memory bandwidth is {rate / 1e9:.1f} GB/s.",
+            _against_sparse_peers(rows, results),
+        ]
+    return "\n\n".join(filter(None, [*parts, _notes(results.sparse, [], "the reference")]))
+
+
+def _against_sparse_peers(rows: list[SparseRow], results: Results) -> str:
+    names = [*sparse.PEERS, "optimize"]
+
+    def share(row: SparseRow) -> str:
+        if row.operation in sparse.NETWORKS:
+            return ABSENT
+        return _missing(row, "optimize") or f"{sparse.share_of_bandwidth(row, results):.0%}"
+
+    return _table(
+        [
+            "operation, matrix, entries",
+            *(TITLES[name] for name in names),
+            *("speed-up", "of bandwidth", "growth in time", "growth in memory"),
+        ],
+        (
+            [
+                row.label,
+                *(_missing(row, name) or _three_digits(row.cells[name]) for name in names),
+                _speed_up(row, "optimize", sparse.PEERS),
+                share(row),
+                _ratio(sparse.growth(row, results, sparse.seconds)),
+                _ratio(sparse.growth(row, results, sparse.peak_bytes)),
+            ]
+            for row in rows
+        ),
+    )
+
+
+def _three_digits(cell: Cell) -> str:
+    milliseconds = cell.median * 1e3
+    decimals = max(0, 2 - math.floor(math.log10(milliseconds)))
+    return f"{milliseconds:.{decimals}f} ±{cell.spread:.0%}"
 
 
 def _targets(targets: Iterable[Target], results: Results) -> str:
@@ -104,7 +161,7 @@ def _against_peers(rows: list[Row], limit: float) -> str:
         ["model", "GFLOP", *(TITLES[name] for name in names), "speed-up", "of FMA limit"],
         (
             [
-                _label(row),
+                row.label,
                 f"{row.flops / 1e9:.1f}",
                 *(_milliseconds(row, name) for name in names),
                 _speed_up(row, "optimize", PEERS),
@@ -125,7 +182,7 @@ def _entry_points(rows: list[Row]) -> str:
         ],
         (
             [
-                _label(row),
+                row.label,
                 _milliseconds(row, "dynamic"),
                 _ratio(relative_time(row, "dynamic", ("optimize",))),
                 _milliseconds(row, "backend"),
@@ -144,7 +201,7 @@ def _cold(rows: list[Row]) -> str:
         ["model", "threads", *(TITLES[name] for name in names), "time over Inductor's"],
         (
             [
-                _label(row),
+                row.label,
                 str(row.threads),
                 *(_missing(row, name) or f"{row.cells[name].median:.1f}" for name in names),
                 _ratio(relative_time(row, "optimize", ("inductor",))),
@@ -154,9 +211,9 @@ def _cold(rows: list[Row]) -> str:
     )
 
 
-def _notes(rows: list[Row], cold: list[Row]) -> str:
+def _notes(rows: list[Row], cold: list[Row], reference: str = "eager") -> str:
     notes = [
-        f"{TITLES[name]} failed on {_label(row)}, threads {row.threads}: {cell.failure}"
+        f"{TITLES[name]} failed on {row.label}, threads {row.threads}: {cell.failure}"
         for row in rows + cold
         for name, cell in row.cells.items()
         if cell.failure
@@ -169,14 +226,10 @@ def _notes(rows: list[Row], cold: list[Row]) -> str:
         for name, cell in timed.items():
             worst[name] = max(worst.get(name, 0), cell.difference or 0)
     if listed := ", ".join(f"{TITLES[name]} {value:.0e}" for name, value in worst.items() if value):
-        notes.append(f"Largest difference from eager: {listed}.")
+        notes.append(f"Largest difference from {reference}: {listed}.")
     if mixed:
         notes.append(f"Rows that join separate runs, and so were not all interleaved: {mixed}.")
     return "\n".join(f"- {note}" for note in notes)
-
-
-def _label(row: Row) -> str:
-    return f"{row.model} {row.batch}x{row.size}"
 
 
 def _missing(row: Row, name: str) -> str | None:

@@ -1,6 +1,7 @@
 """The measurements, kept in a JSON file that is rewritten after every row."""
 
 import json
+import math
 import statistics
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -14,6 +15,7 @@ class Cell:
     difference: float | None = None  # from eager
     failure: str | None = None
     timed_at: float | None = None  # equal among cells whose rounds were interleaved
+    peak_bytes: int | None = None  # of a sparse row: the operands, and what a call adds
 
     @property
     def median(self) -> float:
@@ -39,6 +41,28 @@ class Row:
     def key(self) -> tuple[str, int, int]:
         return self.model, self.batch, self.threads
 
+    @property
+    def label(self) -> str:
+        return f"{self.model} {self.batch}x{self.size}"
+
+
+@dataclass
+class SparseRow:
+    operation: str
+    family: str
+    size: int  # entries
+    threads: int
+    bytes_moved: int = 0  # the least that any method could
+    cells: dict[str, Cell] = field(default_factory=dict)
+
+    @property
+    def key(self) -> tuple[str, str, int, int]:
+        return self.operation, self.family, self.size, self.threads
+
+    @property
+    def label(self) -> str:
+        return f"{self.operation} {self.family} 1e{math.log10(self.size):.0f}"
+
 
 @dataclass
 class Results:
@@ -48,21 +72,33 @@ class Results:
     speed: list[Row] = field(default_factory=list)
     cold: list[Row] = field(default_factory=list)
     training: list[Row] = field(default_factory=list)
+    sparse: list[SparseRow] = field(default_factory=list)
+    bandwidths: dict[int, float] = field(default_factory=dict)  # bytes per second by thread count
+    sparse_setting: dict[str, str] = field(default_factory=dict)  # the sparse peers' versions
 
     @staticmethod
     def load(path: Path) -> "Results":
         stored = json.loads(path.read_text())
         tables = (
             [
-                Row(**row | {"cells": {name: Cell(**cell) for name, cell in row["cells"].items()}})
+                kind(**row | {"cells": {name: Cell(**cell) for name, cell in row["cells"].items()}})
                 for row in stored.get(table, [])
             ]
-            for table in ("speed", "cold", "training")
+            for table, kind in {
+                "speed": Row,
+                "cold": Row,
+                "training": Row,
+                "sparse": SparseRow,
+            }.items()
         )
-        limits = {int(threads): limit for threads, limit in stored["fma_limits"].items()}
-        return Results(path, stored["setting"], limits, *tables)
+        limits, bandwidths = (
+            {int(threads): rate for threads, rate in stored.get(name, {}).items()}
+            for name in ("fma_limits", "bandwidths")
+        )
+        versions = stored.get("sparse_setting", {})
+        return Results(path, stored["setting"], limits, *tables, bandwidths, versions)
 
-    def record(self, table: list[Row], row: Row) -> None:
+    def record(self, table: list[Row] | list[SparseRow], row: Row | SparseRow) -> None:
         """Adds a row to one of the tables. Earlier cells of other runners stay."""
         for position, old in enumerate(table):
             if old.key == row.key:
@@ -75,6 +111,9 @@ class Results:
 
     def record_limit(self, threads: int, limit: float) -> None:
         self.fma_limits[threads] = max(limit, self.fma_limits.get(threads, 0))
+
+    def record_bandwidth(self, threads: int, rate: float) -> None:
+        self.bandwidths[threads] = max(rate, self.bandwidths.get(threads, 0))
 
     def _save(self) -> None:
         stored = {name: value for name, value in asdict(self).items() if name != "path"}

@@ -30,7 +30,7 @@ def _mean_speed(times: list[float]) -> float:
     return 0 if math.inf in times else 1 / statistics.geometric_mean(times)
 
 
-def _lowest_speed(times: list[float]) -> float:
+def lowest_speed(times: list[float]) -> float:
     return 1 / max(times)
 
 
@@ -73,7 +73,7 @@ TARGETS = {
         "Speed of `optimize` over the fastest peer's, worst row",
         ours="optimize",
         others=PEERS,
-        summarise=_lowest_speed,
+        summarise=lowest_speed,
         relation="at least",
         bound=0.85,
     ),
@@ -117,7 +117,7 @@ TRAINING_TARGET = Target(
     "Speed of a training step with the backend over default `torch.compile`'s, worst row",
     ours="backend",
     others=("compile",),
-    summarise=_lowest_speed,
+    summarise=lowest_speed,
     relation="at least",
     bound=1.0,
     select=lambda results: results.training,

@@ -7,7 +7,9 @@ import torch
 
 from benchmarks import report
 from benchmarks.catalogue import CATALOGUE
-from benchmarks.results import Cell, Results, Row
+from benchmarks.results import Cell, Results, Row, SparseRow
+from benchmarks.sparse import matrices, problems
+from benchmarks.sparse.targets import TARGETS as SPARSE_TARGETS
 from benchmarks.targets import TARGETS
 from benchmarks.workload import Workload, difference
 
@@ -113,3 +115,41 @@ def test_flops_include_attention():
     pooler = width * width
     _, flops = Workload(CATALOGUE["minilm"], tiny=True).reference(3)
     assert flops == 2 * 3 * (layers * (projections + attention) + pooler)
+
+
+def sparse_row(operation, entries, bytes_moved=0, peak=1, **times):
+    cells = {name: Cell([time] * 3, peak_bytes=peak) for name, time in times.items()}
+    return SparseRow(operation, "banded", entries, 2, bytes_moved, cells)
+
+
+def test_sparse_targets_and_their_table(tmp_path):
+    results = Results(tmp_path / "results.json", bandwidths={2: 1000})
+    for measured in (
+        sparse_row("SpMV", 10**4, 700, peak=5, eager=9, mkl=2, optimize=1),
+        sparse_row("SpMV", 10**5, 16000, peak=45, scipy=16, optimize=20),
+        sparse_row("GCN", 10**6, eager=3, optimize=1),
+    ):
+        results.record(results.sparse, measured)
+    results = Results.load(results.path)
+    verdicts = {name: target.judge(results) for name, target in SPARSE_TARGETS.items()}
+    assert {name: (pytest.approx(v.value), v.met) for name, v in verdicts.items()} == {
+        "ahead": (2, True),  # the slower row reaches 80% of the bandwidth
+        "worst": (0.8, False),
+        "networks": (3, True),
+        "time": (20, False),
+        "memory": (9, True),
+    }
+    line = "| SpMV banded 1e5 | - | 16000 ±0% | - | 20000 ±0% | 0.80x | 80% | 20.00x | 9.00x |"
+    assert line in report.sections(results)["sparse"]
+
+
+@pytest.mark.parametrize("family", matrices.FAMILIES)
+def test_sparse_references_accept_eager_and_notice_an_error(family, tmp_path, monkeypatch):
+    monkeypatch.setattr(matrices, "CACHE", tmp_path)
+    for make in problems.KERNELS.values():
+        problem = make(family, 10**4)
+        assert 9000 < problem.operands[0].nnz <= 10**4
+        result = problem.function(*map(problems.to_torch, problem.operands))
+        assert problem.difference(problems.from_torch(result)) < 1e-4
+        (result.values() if result.is_sparse_csr else result)[-1] += 1
+        assert problem.difference(problems.from_torch(result)) > 1e-2

@@ -1,0 +1,1 @@
+"""The sparse phase: four kernels beside torch.sparse, SciPy and MKL, and two graph networks."""
