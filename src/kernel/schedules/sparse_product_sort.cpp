@@ -156,7 +156,7 @@ class SortWriter {
     code_.loop(code_.integer(0), count_, block_, [&](Reg first) { sortBlock(first, 2); });
     code_.when(code_.less(block_, count_), [&] {
       const Reg lastBlock = code_.div(code_.sub(count_, code_.integer(1)), block_);
-      code_.loop(code_.integer(0), bitWidth(lastBlock), code_.integer(1),
+      code_.loop(code_.integer(0), bitWidth(code_, lastBlock), code_.integer(1),
                  [&](Reg level) { mergeRuns(level); });
     });
     return code_.finish();
@@ -166,13 +166,6 @@ class SortWriter {
   Reg vectorAt(Reg first, int64_t number = 0) {
     const Reg position = code_.add(first, code_.integer(number * vector_.lanes));
     return code_.offset(code_.parameter(0), position, byteSize(kKey));
-  }
-
-  /// Of a positive number, read from the exponent of a float.
-  Reg bitWidth(Reg number) {
-    const Reg bits = code_.bitcast(code_.cast(number, DType::F64), DType::I64);
-    return code_.sub(code_.apply(ScalarOp::ShiftRight, {bits, code_.integer(52)}),
-                     code_.integer(1022));
   }
 
   void inRegisters(Reg first, int count, bool bitonic) {
@@ -239,6 +232,11 @@ class SortWriter {
 };
 
 }  // namespace
+
+Reg bitWidth(Builder& code, Reg number) {
+  const Reg bits = code.bitcast(code.cast(number, DType::F64), DType::I64);
+  return code.sub(code.apply(ScalarOp::ShiftRight, {bits, code.integer(52)}), code.integer(1022));
+}
 
 int64_t sortPadding(const Target& target) { return int64_t{kBlockVectors} * target.lanes(kKey); }
 

@@ -6,6 +6,9 @@
 
 namespace ferrule::kernel {
 
+/// Of a positive I64 below 2^53, read from its exponent as a float.
+Reg bitWidth(Builder& code, Reg number);
+
 /// How many keys after the last `sortKeys` overwrites, at most.
 int64_t sortPadding(const Target& target);
 

@@ -92,19 +92,11 @@ Equation equationOf(Call& call) {
   return equation;
 }
 
-/// That of the first sparse operand, which the result's arrays most likely get.
-DType likelyIndexType(const Equation& equation) {
-  for (const auto& operand : equation.operands) {
-    if (const auto* x = std::get_if<Sparse>(&operand)) return x->coordinates.front().dtype();
-  }
-  return DType::I64;
-}
-
 Results contract(Call& call) {
   const Equation equation = equationOf(call);
   if (call.result(0).layout.isDense()) return contractToDense(call.sparse(), equation);
-  const Sparse result = contractToSparse(call.sparse(), equation, declaredFormat(call),
-                                         likelyIndexType(equation), declaredCount(call));
+  const Sparse result = contractToSparse(call.sparse(), equation, declaredFormat(call), DType::I64,
+                                         declaredCount(call));
   defineSparse(call, 0, result, equation.op);
   return nothing();
 }

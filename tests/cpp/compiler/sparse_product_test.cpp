@@ -142,7 +142,7 @@ TEST(SparseProduct, MatchesForShortLongAndCrowdedRows) {
     const Product product(form);
     check(product, randomMatrix(400, 300, 12, 1), randomMatrix(300, 2000, 20, 2));
     check(product, randomMatrix(6, 200, 200, 3), randomMatrix(200, 50000, 60, 4));
-    check(product, randomMatrix(40, 30, 30, 5), randomMatrix(30, 70, 40, 6));
+    check(product, randomMatrix(40, 30, 90, 5), randomMatrix(30, 70, 40, 6));
     check(product, randomMatrix(3, 1, 4, 7), randomMatrix(1, 1, 5, 8));
 
     // Rows of every length up to several blocks of the sort, and so of every network.
@@ -159,6 +159,28 @@ TEST(SparseProduct, MatchesForShortLongAndCrowdedRows) {
     }
     check(product, identity, right);
   }
+}
+
+TEST(SparseProduct, ReusesThePatternOfARowOnlyWhereItRepeats) {
+  const auto band = [](int rows, int columns, int width, int rowStep, int columnStep) {
+    Matrix matrix{columns};
+    for (int row = 0; row < rows; ++row) {
+      // Some rows are empty, some too long for the queue, and some differ in their last column.
+      const int length = row % 23 == 5 ? 0 : row % 41 == 7 ? 60 * width : width;
+      for (int i = 0; i < length; ++i) {
+        const int moved = row % 29 == 3 && i + 1 == length ? 1 : 0;
+        matrix.add((row * rowStep + i * columnStep + moved) % columns, (row + i) % 5 - 2);
+      }
+      matrix.endRow();
+    }
+    return matrix;
+  };
+  const Product product({});
+  check(product, band(200, 200, 3, 1, 1), band(200, 150, 5, 1, 1));
+  check(product, band(200, 200, 3, 1, 1), band(200, 900, 5, 1, 7));
+  check(product, band(50, 200, 4, 0, 2), band(200, 90, 6, 0, 1));
+  // The columns leave 9 bits of a key, and reach its sign.
+  check(product, band(60, 60, 5, 1, 1), band(60, 5'000'000, 7, 83'000, 70'001));
 }
 
 TEST(SparseProduct, GivesTheSameBitsOnAnyNumberOfThreads) {
