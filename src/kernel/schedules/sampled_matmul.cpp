@@ -71,6 +71,7 @@ class Sampler {
   /// Asks for the start of some rows of a later entry's block of `b`.
   void prefetch(Reg entry, const Expr& first, int count) {
     std::vector<std::vector<Expr>> starts;
+    starts.reserve(count);
     for (int i = 0; i < count; ++i) starts.push_back({0, first + i, 0});
     ahead_->prefetch(entry, starts, std::clamp<int64_t>(depth_.hint(), 1, 8 * panelLanes(dtype_)));
   }

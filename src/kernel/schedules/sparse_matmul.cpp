@@ -111,11 +111,11 @@ class Tiles {
   }
 
   void tile(const Point& at, Range entries) {
-    const Regs initial(lines_, code_.constant(identity(op_, dtype_), {dtype_, lanes_}));
+    Regs initial(lines_, code_.constant(identity(op_, dtype_), {dtype_, lanes_}));
     const Reg run = code_.integer(kLongestRun);
     const auto sumRun = [&](Reg first, const Regs& start) {
       const Reg end = code_.min(code_.add(first, run), entries.end);
-      const Regs totals =
+      Regs totals =
           code_.loop(first, end, code_.integer(1), start,
                      [&](Reg entry, const Regs& now) { return addEntry(at, entry, now); });
       const auto setAside = [&] {
