@@ -296,3 +296,15 @@ def test_refusals(function, message):
     ferrule.register_lowering(twice)(lambda x: x + x)
     with pytest.raises(ferrule.UnsupportedError, match=message):
         ferrule.optimize(function, (Kind("csr").make([6, 6], 9), small([6, 6])))
+
+
+def test_a_product_of_vast_lists_takes_memory_only_for_their_entries():
+    size, step = 10**9, 10**8
+    a, b = (Kind("coo").make([6, 6], count).coalesce() for count in (17, 11))
+
+    def spread(x):
+        return torch.sparse_coo_tensor(x.indices() * step, x.values(), (size, size))
+
+    actual = ferrule.optimize(torch.mm, (spread(a), spread(b)))(spread(a), spread(b)).coalesce()
+    shrunk = torch.sparse_coo_tensor(actual.indices() // step, actual.values(), (6, 6))
+    assert_matches(shrunk.to_dense(), a.to_dense() @ b.to_dense())

@@ -27,6 +27,14 @@ bool isFrozen(const Sparse& x) {
   return early(x.positions) && std::ranges::all_of(x.coordinates, early);
 }
 
+/// Whether a word for each row or column would take far more memory than the tensor does.
+bool isMostlyEmpty(const Sparse& x) {
+  constexpr int64_t kAffordable = 1 << 24;
+  return std::ranges::any_of(x.grid, [&](const Expr& extent) {
+    return extent.hint() > std::max(kAffordable, x.count().hint());
+  });
+}
+
 /// The axes of `labels` that have one of `first`, and then the others, each in the given order.
 std::vector<int> axesLedBy(const Sparse& x, const std::string& labels, const std::string& first) {
   std::vector<int> order = x.format.order;
@@ -145,6 +153,7 @@ class Contraction {
 
   bool multipliesMatrices() const {
     if (sparse_.size() != 2 || !dense_.empty() || op_ != ScalarOp::Add) return false;
+    if (std::ranges::any_of(sparse_, isMostlyEmpty)) return false;
     const auto isFactor = [&](size_t i) {
       return indexed_[i].size() == 2 && inner_[i].empty() &&
              among(indexed_[i], result_).size() == 1;

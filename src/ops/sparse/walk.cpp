@@ -19,16 +19,6 @@ bool samePattern(const Sparse& a, const Sparse& b) {
          std::ranges::equal(a.coordinates, b.coordinates, {}, &Tensor::value, &Tensor::value);
 }
 
-/// A vector as a matrix of one column, whose rows can be looked up.
-Sparse asColumn(const Sparse& vector) {
-  const Sparse list = listed(vector);
-  const Tensor zeros = list.values.index(0, {list.count()});
-  Sparse column = listOf({list.grid.front(), 1}, {list.coordinates.front(), zeros}, list.values);
-  column.sorted = list.sorted;
-  column.distinct = list.distinct;
-  return column;
-}
-
 }  // namespace
 
 Walked walked(const Sparse& x, const std::vector<int>& loops) {
@@ -74,10 +64,8 @@ Visits meet(std::vector<Sparse>& tensors, const std::vector<std::string>& labels
   std::vector<Walked> walks;
   for (size_t i = 0; i < tensors.size(); ++i) {
     Sparse& x = tensors[i];
-    std::string own = labels[i];
-    const auto loopOf = [&](int axis) { return static_cast<int>(loops.rfind(own[axis])); };
-    const auto shared = static_cast<int>(
-        std::ranges::count_if(own, [&](char label) { return loops.find(label) != loops.npos; }));
+    const std::string& own = labels[i];
+    const auto loopOf = [&](int axis) { return static_cast<int>(loops.find(own[axis])); };
     std::vector<int> order = x.format.order;
     for (const int axis : order) {
       if (loops.find(own[axis]) != loops.npos) continue;
@@ -85,19 +73,7 @@ Visits meet(std::vector<Sparse>& tensors, const std::vector<std::string>& labels
       extents.push_back(x.grid[axis]);
     }
     std::ranges::sort(order, {}, loopOf);
-    if (shared == 0 || loopOf(order[shared - 1]) == shared - 1) {
-      x = inOrder(x, order, {});
-    } else {
-      // Inside another tensor's loop, a list would be searched from its start each time.
-      if (order.size() == 1) {
-        x = asColumn(x);
-        own += ' ';
-        loops += ' ';
-        extents.emplace_back(1);
-        order.push_back(1);
-      }
-      x = ordered(x, {order, std::min(shared, x.format.rank() - 1)}, anyCount(x.count()));
-    }
+    x = inOrder(x, order, {});
     std::ranges::transform(order, order.begin(), loopOf);
     walks.push_back(walked(x, order));
   }
