@@ -175,12 +175,12 @@ def python_type(number: Any) -> type:
     return number.node.pytype  # type: ignore[no-any-return]
 
 
-def sealed(number: Any, like: torch.SymFloat) -> torch.SymFloat:
-    """The number as a float that sympy combines with no other."""
+def sealed(number: Any, like: Any) -> Any:
+    """The number as a symbolic float, `like` another, that sympy combines with no other."""
     real = torch.sym_float(number)
     example = real.node.hint if isinstance(real, torch.SymFloat) else real
     expr = size_functions.Identity(sympy.sympify(expression(real)), evaluate=False)
-    return like.node.shape_env.create_symfloatnode(expr, hint=example)  # type: ignore[no-any-return]
+    return like.node.shape_env.create_symfloatnode(expr, hint=example)
 
 
 def python_source(expr: Any) -> str:

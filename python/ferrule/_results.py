@@ -142,5 +142,7 @@ def _view(
     offset, rest = divmod(int(base.storage_offset()) * base.itemsize + start, dtype.itemsize)
     if rest:
         raise Error(f"an argument's storage offset does not allow a view of it as {dtype}")
+    if base.requires_grad and torch.is_grad_enabled():
+        base = base.detach()  # a graph whose results need gradients does not get here
     memory = base if base.dtype == dtype else base.as_strided([0], [1], 0).view(dtype)
     return memory.as_strided(sizes, strides, offset)

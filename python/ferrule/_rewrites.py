@@ -77,6 +77,15 @@ def _lstm(*args: Any) -> Any:
         return _compat.run_composite(aten.lstm.input, True, *args)
 
 
+def _masked_scatter_gradient(
+    gradient: torch.Tensor, mask: torch.Tensor, sizes: list[Size]
+) -> torch.Tensor:
+    """The chosen elements go to the front in order, and the others to a spare place."""
+    chosen, count = mask.expand_as(gradient).flatten(), math.prod(sizes)
+    places = torch.where(chosen, chosen.cumsum(0) - 1, count)
+    return gradient.new_zeros(count + 1).scatter(0, places, gradient.flatten())[:count].view(sizes)
+
+
 # The schemas of these hide a view or a write, or their usual route ends in an opaque kernel.
 _EQUIVALENTS: dict[Operator, Callable[..., Any]] = {
     aten._unsafe_view.default: aten.view.default,
@@ -89,6 +98,7 @@ _EQUIVALENTS: dict[Operator, Callable[..., Any]] = {
     aten.resize.default: lambda x, *args, **kwargs: x.clone().resize_(*args, **kwargs),
     aten.native_batch_norm.default: _batch_norm,
     aten.lstm.input: _lstm,
+    aten.masked_scatter_backward.default: _masked_scatter_gradient,
     aten.istft.default: _complex.istft,
     **_dropout.EQUIVALENTS,
 }

@@ -80,7 +80,17 @@ class _Training:
                 values[position] = _saved_layouts.with_innermost(values[position], axis)
             return values
 
-        return _Stage(function, _placeholders(module), self._fallback)
+        stage = _Stage(function, _placeholders(module), self._fallback)
+
+        def call(args: list[Any]) -> list[Any]:
+            # Autograd would give a view the history of its base, even one made by `detach`.
+            values = list(stage(args))
+            for i, value in enumerate(values[:first_saved]):
+                if _compat.is_view(value) and not any(value is given for given in args):
+                    values[i] = value.detach()
+            return values
+
+        return call
 
     def backward(self, module: Module) -> _compat_autograd.Boxed:
         _compat_autograd.unwrap_effects(module)

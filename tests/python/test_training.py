@@ -110,10 +110,30 @@ def depthwise(x):
     return F.conv2d(x, x[0, :, None, :2], groups=x.shape[1])
 
 
-@pytest.mark.parametrize("function", [replicated, depthwise])
+def scattered(x):
+    return x.masked_scatter(x[0] > 0, x.mT * 2)
+
+
+@pytest.mark.parametrize("function", [replicated, depthwise, scattered])
 def test_gradients_at_varying_sizes(function):
     fast = via_backend(function, dynamic=True)
     for shape in ((2, 3, 4, 5), (2, 6, 4, 7)):
         x = torch.randn(shape, requires_grad=True)
         seed = torch.randn_like(function(x))
         assert_matches(*(torch.autograd.grad(f(x), x, seed) for f in (fast, function)))
+
+
+def detached_result(x):
+    doubled = (x * 2)[0]
+    return doubled.flatten(), doubled.detach()
+
+
+def detached_argument(x):
+    return (x.detach()[1:],)
+
+
+@pytest.mark.parametrize("function", [detached_result, detached_argument])
+def test_a_detached_view_needs_no_gradient(function):
+    x = torch.randn(2, 3, 4, requires_grad=True)
+    actual, expected = via_backend(function)(x), function(x)
+    assert [y.requires_grad for y in actual] == [y.requires_grad for y in expected]
