@@ -26,7 +26,7 @@ SAME_SHAPE = [
     *("{X}.transpose({a}, {b}).abs().transpose({a}, {b})", "torch.where({X} > 0, {Y}, 0)"),
 ]
 LAST = [
-    *("{X}", "{X}.to_dense()", "(D - {X})", "({X} != {Y})", "{X}.permute({p})", "{X}.bool()"),
+    *("{X}", "{X}.to_dense()", "(D - {X})", "({X} != {Y})", "{X}.permute({p})", "({X} != 0)"),
     *("{X}.sum()", "{X}.sum({a})", "{X}.sum(list({{{a}, {b}}}), keepdim=True)", "{X}.amax({a})"),
     *("{X}.amin(list({{{a}, {b}}}))", "{X}.double().mean({a}, keepdim=True)", "{X}.any({a})"),
     *("{X}.count_nonzero({a})", "torch.linalg.vector_norm({X}.double(), dim={a})"),
