@@ -5,6 +5,7 @@ import functools
 import gc
 import os
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import metadata
@@ -82,6 +83,7 @@ class Entrance:
     difference: float
     bytes_moved: int
     peak_bytes: int
+    seconds: float
 
 
 def _resident(field: str) -> int:
@@ -89,12 +91,20 @@ def _resident(field: str) -> int:
     return int(found[1]) * 1024
 
 
-def _with_peak(call: Call) -> tuple[Any, int]:
-    """The result, and by how many bytes the process grew at most."""
+def _observe(call: Call) -> tuple[Any, int, float]:
+    """The result, by how many bytes the process grew at most, and the seconds."""
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = _resident("VmRSS")
-    return call(), _resident("VmHWM") - before
+    start = time.perf_counter()
+    result = call()
+    seconds = time.perf_counter() - start
+    return result, _resident("VmHWM") - before, seconds
+
+
+def warm_up_capture() -> None:
+    """Done in the parent, it spares each of Ferrule's workers several seconds of imports."""
+    ferrule.optimize(torch.neg, (torch.ones(2),))
 
 
 class SparseContestant:
@@ -108,7 +118,7 @@ class SparseContestant:
         gc.collect()
         ways = RUNNERS[self._name].ways(operation, problem)
         self._call = _fastest(ways) if len(ways) > 1 else ways[0]
-        result, growth = _with_peak(self._call)
+        result, growth, seconds = _observe(self._call)
         result = from_torch(result)
         error = problem.difference(result)
         if not error <= TOLERANCE:
@@ -117,7 +127,7 @@ class SparseContestant:
             raise WrongResult("the columns are not sorted and distinct")
         gc.freeze()
         peak = growth + sum(map(bytes_of, problem.operands))
-        return Entrance(error, problem.bytes_moved(result), peak)
+        return Entrance(error, problem.bytes_moved(result), peak, seconds)
 
     def take_turn(self) -> float:
         return seconds_per_call(self._call, TURN_SECONDS)

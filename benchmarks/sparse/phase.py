@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from benchmarks import machine
 from benchmarks.phases import Field, outcomes, run_rounds
 from benchmarks.results import Cell, Results, SparseRow
-from benchmarks.sparse.contestant import RUNNERS, SparseContestant
+from benchmarks.sparse.contestant import RUNNERS, SparseContestant, warm_up_capture
 from benchmarks.sparse.problems import KERNELS, OPERATIONS, Problem
 from benchmarks.worker import Worker
 
 ENTRIES = [10**4, 10**5, 10**6, 10**7]
 MINIMUM_ROUNDS = 3
+SLOW_ROUND_SECONDS = 4
 NETWORK_ENTRIES = 10**6
 NETWORK_FAMILIES = ("uniform", "power-law")
 PACKAGES = ("scipy", "sparse-dot-mkl", "mkl")
@@ -50,7 +51,9 @@ class SparseField(Field):
     def fork(self, name: str) -> Worker:
         return Worker(SparseContestant(name, self._problems))
 
-    def check(self, names: list[str], row: SparseRow) -> None:
+    def check(self, names: list[str], row: SparseRow) -> dict[str, float]:
+        """Fills in the row, and returns how long each correct first call took."""
+        seconds = {}
         for name in names:
             if name not in self.workers:
                 self.workers[name] = self.fork(name)
@@ -59,11 +62,14 @@ class SparseField(Field):
                 entrance = self.workers[name].call("enter", row.operation, row.family, row.threads)
                 cell.difference, cell.peak_bytes = entrance.difference, entrance.peak_bytes
                 row.bytes_moved = min(row.bytes_moved or entrance.bytes_moved, entrance.bytes_moved)
+                seconds[name] = entrance.seconds
+        return seconds
 
 
 def time_sparse(plan: SparsePlan, results: Results) -> None:
     warnings.filterwarnings("ignore", message="Sparse .*(beta|invariant)")
     results.sparse_setting = machine.versions(PACKAGES)
+    warm_up_capture()
     done = {
         row.key
         for row in results.sparse
@@ -88,8 +94,13 @@ def _time_rows(
     with SparseField(problems) as field:
         for operation, family in rows:
             row = SparseRow(operation, family, entries, threads)
-            field.check(plan.runners_of(operation), row)
-            run_rounds(field, row.cells, plan.seconds, MINIMUM_ROUNDS)
+            first_calls = field.check(plan.runners_of(operation), row)
+            rounds = MINIMUM_ROUNDS
+            if sum(first_calls.values()) > SLOW_ROUND_SECONDS:
+                rounds -= 1
+                for name, seconds in first_calls.items():
+                    row.cells[name].seconds.append(seconds)
+            run_rounds(field, row.cells, plan.seconds, rounds)
             print(
                 f"{time.strftime('%X')} {row.label}, threads {threads}: {outcomes(row.cells)}",
                 flush=True,

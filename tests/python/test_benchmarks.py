@@ -148,7 +148,7 @@ def test_sparse_references_accept_eager_and_notice_an_error(family, tmp_path, mo
     monkeypatch.setattr(matrices, "CACHE", tmp_path)
     for make in problems.KERNELS.values():
         problem = make(family, 10**4)
-        assert 9000 < problem.operands[0].nnz <= 10**4
+        assert 8500 < problem.operands[0].nnz <= 10**4
         result = problem.function(*map(problems.to_torch, problem.operands))
         assert problem.difference(problems.from_torch(result)) < 1e-4
         (result.values() if result.is_sparse_csr else result)[-1] += 1

@@ -85,6 +85,7 @@ void countEntries(Writer& writer) {
       stamps.store(column, stamp);
       return code.add(count, code.cast(fresh, DType::I64));
     };
+    const auto locate = [&](Reg column) { return stamps.at(column); };
     const TermQueue::Filled filled = queue.fill(first, end);
     const auto countAnew = [&] {
       queue.remember(filled.terms);
@@ -94,7 +95,7 @@ void countEntries(Writer& writer) {
       return code.choose(queue.repeats(filled.terms, state[0]), [&] { return state; }, countAnew);
     };
     const auto countLong = [&] {
-      return Regs{code.integer(-1), queue.visitAll(first, end, visit)};
+      return Regs{code.integer(-1), queue.visitAll(first, end, visit, locate)};
     };
     Regs next = code.choose(code.less(filled.next, end), countLong, countShort);
     counts.store(plus(code, row, 1), next[1]);
@@ -131,13 +132,14 @@ class TableRows {
   void prepare() { clear(code_, table_, writer_.scalar(columns_ * slotBytes_)); }
 
   void write(TermQueue& queue, Reg first, Reg end, const Destination& row) {
-    queue.visitAll(first, end, [&](Reg column, Reg value, Reg count) {
+    const auto add = [&](Reg column, Reg value, Reg count) {
       const Reg marked = isMarked(column);
       code_.store(accumulate(code_, code_.load(sum_, sumAt(column)), value), sumAt(column));
       code_.store(code_.constant(1, {DType::U8}), markAt(column));
       found_.store(count, column);
       return code_.sub(plus(code_, count, 1), marked);
-    });
+    };
+    queue.visitAll(first, end, add, [&](Reg column) { return sumAt(column); });
     code_.when(
         code_.less(writer_.scalar(floorDiv(columns_, kCrowded)), row.count), [&] { readOff(); },
         [&] { sortKeys(writer_, found_.pointer(), row.count); });

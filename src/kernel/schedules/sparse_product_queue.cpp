@@ -5,7 +5,7 @@ namespace {
 
 /// In left entries, how far ahead right rows are prefetched. Their positions go twice as far.
 constexpr int64_t kLookAhead = 8;
-/// A right operand of fewer entries stays in the level 2 cache.
+/// A right operand of fewer entries, or a table of fewer slots, stays in the level 2 cache.
 constexpr int64_t kLeastPrefetched = 1 << 15;
 
 }  // namespace
@@ -89,20 +89,25 @@ TermQueue::Filled TermQueue::fill(Reg first, Reg end) {
   return {state[0], state[2]};
 }
 
-Reg TermQueue::drain(Reg terms, Reg count, const Visit& visit) {
+Reg TermQueue::drain(Reg terms, Reg count, const Visit& visit, const Locate& locate) {
   const auto step = [&](Reg i, const Regs& carried) {
+    if (locate) code_.prefetch(locate(columns_.index(plus(i, kSlack))), 1);
     return Regs{visit(columns_.index(i), withValues_ ? values_.load(i) : Reg{}, carried[0])};
   };
   return code_.loop(code_.integer(0), terms, code_.integer(1), {count}, step)[0];
 }
 
-Reg TermQueue::visitAll(Reg first, Reg end, const Visit& visit) {
+Reg TermQueue::visitAll(Reg first, Reg end, const Visit& visit, const Locate& locate) {
+  const bool cached = node_.as<prim::SparseProduct>()->columns.hint() < kLeastPrefetched;
   const auto batch = [&](const Regs& state) {
     const Filled filled = fill(state[0], end);
-    const Reg count = drain(filled.terms, state[1], visit);
+    const Reg count = drain(filled.terms, state[1], visit, cached ? Locate() : locate);
     const auto visitInPlace = [&] {
       const Reg row = leftColumns_.index(filled.next);
+      const Reg last = writer_.scalar(node_.operands[3]->size(0) - 1);
       const auto step = [&](Reg i, const Regs& carried) {
+        if (!cached)
+          code_.prefetch(locate(rightColumns_.index(code_.min(plus(i, kSlack), last))), 1);
         return Regs{visit(rightColumns_.index(i), multiply(filled.next, i, 1), carried[0])};
       };
       return code_.loop(rightPositions_.index(row), rightPositions_.index(plus(row, 1)),

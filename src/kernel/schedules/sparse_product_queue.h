@@ -39,6 +39,8 @@ class TermQueue {
 
   /// Takes the column and, if there are values, the value of one term. Returns the new count.
   using Visit = std::function<Reg(Reg column, Reg value, Reg count)>;
+  /// The address that the visit of a column will use.
+  using Locate = std::function<Reg(Reg column)>;
   struct Filled {
     Reg next;  ///< the first left entry whose terms are not in the queue
     Reg terms;
@@ -49,10 +51,10 @@ class TermQueue {
 
   /// Replaces the contents by the terms of as many left entries from `first` up to `end` as fit.
   Filled fill(Reg first, Reg end);
-  /// Visits the first `terms` in the queue.
-  Reg drain(Reg terms, Reg count, const Visit& visit);
+  /// Visits the first `terms` in the queue. What `locate` finds, if it is set, is prefetched.
+  Reg drain(Reg terms, Reg count, const Visit& visit, const Locate& locate = {});
   /// Visits the terms of these left entries in order, however many they are. Counts from 0.
-  Reg visitAll(Reg first, Reg end, const Visit& visit);
+  Reg visitAll(Reg first, Reg end, const Visit& visit, const Locate& locate);
 
   /// Keeps the queue's columns as the pattern.
   void remember(Reg terms);

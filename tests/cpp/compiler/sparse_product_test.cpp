@@ -139,7 +139,7 @@ void check(const Product& product, const Matrix& left, const Matrix& right) {
 TEST(SparseProduct, MatchesForShortLongAndCrowdedRows) {
   for (const Form& form : {Form{DType::F32, DType::I32}, Form{DType::F64, DType::I64, Isa::Neon},
                            Form{DType::I64, DType::I32, Isa::Avx512}}) {
-    const Product product(form);
+    const Product product(form, {}, {.columns = form.isa == Isa::Avx2 ? 50000 : 100});
     check(product, randomMatrix(400, 300, 12, 1), randomMatrix(300, 2000, 20, 2));
     check(product, randomMatrix(6, 200, 200, 3), randomMatrix(200, 50000, 60, 4));
     check(product, randomMatrix(40, 30, 90, 5), randomMatrix(30, 70, 40, 6));
