@@ -23,7 +23,7 @@ from ferrule._python_calls import PythonCalls, symbolic_math
 from ferrule._record import Recorder
 from ferrule._results import Part, Results
 from ferrule._side_effects import Change, Fingerprints, Watcher
-from ferrule._sparse.boundary import Stored
+from ferrule._sparse.boundary import Stored, Unpacker, unpacker
 from ferrule._sparse.form import Form, is_sparse, malformed
 from ferrule._sparse.primitives import enter
 from ferrule._sparse.traced import Sighting, Traced
@@ -55,6 +55,7 @@ class Capture:
     build_results: Part
     streams: int  # of random numbers; if there are any, the last input is their seed
     sparse: list[Sighting]
+    unpackers: dict[int, Unpacker]  # of the sparse leaves
     draws_in_regions: bool  # whether data decides which random operators run, and how often
 
     def code_at(self, location: str) -> str:
@@ -366,6 +367,7 @@ class _Tracer:
         self._inputs.exposes_counts = self._recorder.exposes_counts
         text = self._inputs.text(graph)
         places = {value: place for place, value in enumerate(graph.inputs)}
+        trivial = self._inputs.taking_trivial(results.sparse)
         return Capture(
             text=text,
             graph=graph,
@@ -376,6 +378,7 @@ class _Tracer:
             python_check=self._inputs.python_check(),
             build_results=results.builder(self._inputs, places),
             streams=streams,
+            unpackers={i: unpacker(x, i in trivial) for i, x in self._inputs.sparse.items()},
             sparse=self._recorder.sparse_tensors,
             draws_in_regions=_random.draws_in_regions(calls),
         )

@@ -77,6 +77,18 @@ class Inputs:
         """The program's inputs that are not carriers."""
         return {value: read(leaves) for value, read in self._tensors.items()}
 
+    def taking_trivial(self, results: Sequence[Stored]) -> set[int]:
+        """The uncoalesced arguments for which the flag changes nothing below two entries."""
+        free = self._free_counts()
+        counts = {_compat.expression(x.entries) for x in results if not x.form.coalesced}
+        return {
+            index
+            for index, stored in self.sparse.items()
+            if not stored.form.coalesced
+            and (count := _compat.expression(stored.entries)) in free
+            and counts <= {count}
+        }
+
     def covers_example(self) -> bool:
         """False if a count of 0 or 1 has been traced as a symbol that cannot be so small."""
         free = self._free_counts()

@@ -34,6 +34,7 @@ class Results:
         """The caller sees the memory of `shared` roots. That of `private` ones must not escape."""
         self._tree = tree
         self._leaves = leaves
+        self.sparse = [leaf for leaf in leaves if isinstance(leaf, Stored)]
         self._owners: dict[Value, Value] = {}  # the input or output that each result is a view of
         self.outputs: dict[Value, list[_compat.Size]] = {}  # with their strides
         self._pieces = [piece for leaf in leaves for piece in _pieces(leaf)]

@@ -9,7 +9,8 @@ from ferrule import _native
 from ferrule._capture import Capture
 from ferrule._contract import Contract, sizes_of
 from ferrule._random import Seed
-from ferrule._sparse.boundary import CARRIER, Unpacker, unpacker
+from ferrule._sparse.boundary import CARRIER, Unpacker, describe
+from ferrule._sparse.form import Form, arrays_of
 from ferrule._split import SplitProgram
 
 MISS: Any = object()
@@ -34,7 +35,11 @@ class Variant:
         values, sparse = capture.inputs.values, capture.inputs.sparse
         self._arguments = sorted([*values, *sparse])
         unpackers: dict[int, Unpacker] = {i: _carry for i in values if not contract.is_tensor(i)}
-        unpackers.update((index, unpacker(stored)) for index, stored in sparse.items())
+        unpackers.update(capture.unpackers)
+        self._formats = {
+            index: (contract.names[index], describe(stored.form, stored.arrays[0].dtype))
+            for index, stored in sparse.items()
+        }
         # From the last, since an argument that becomes several inputs moves those after it.
         self._unpackers = [
             (self._arguments.index(index), unpackers[index])
@@ -66,6 +71,10 @@ class Variant:
 
     def mismatch(self, leaves: Sequence[Any]) -> str:
         """What the program expected of a call that it has just missed, if it can tell."""
+        for index, (name, expected) in self._formats.items():
+            found = describe(Form.of(leaves[index]), arrays_of(leaves[index])[0].dtype)
+            if found != expected:
+                return f"argument '{name}' has {found}, where an earlier call had {expected}"
         inputs = self.inputs(leaves)
         if inputs is not None and isinstance(self.program, _native.Program):
             try:

@@ -73,6 +73,28 @@ def test_a_model_that_sees_the_count_is_right_at_0_and_1(example_count, captures
     assert len(captures) == 3 and "len" not in globals()
 
 
+def uncoalesced(count):
+    """Torch calls it coalesced all the same if it has fewer than two entries."""
+    return torch.sparse_coo_tensor(torch.randint(3, (2, count)), torch.rand(count), (6, 8))
+
+
+@pytest.mark.parametrize(
+    ("model", "programs"),
+    [
+        (lambda s: (s @ X, s * 2), 1),
+        (lambda s: (s @ X + s.is_coalesced(), s * 2), 2),
+    ],
+    ids=["unseen", "seen"],
+)
+def test_an_uncoalesced_example_serves_short_tensors(model, programs, captures):
+    fast = ferrule.optimize(model, (uncoalesced(5),))
+    for s in map(uncoalesced, (0, 1, 2, 30)):
+        actual, expected = fast(s), model(s)
+        assert_matches(actual[0], expected[0])
+        assert_same(actual[1], expected[1])
+    assert len(captures) == programs
+
+
 @every_layout
 def test_arrays_cross_uncopied(layout):
     s = matrix(layout)
@@ -177,6 +199,12 @@ def test_a_wrong_argument_is_named(s, x, message, spmm):
 @pytest.fixture(scope="module")
 def spmm():
     return ferrule.optimize(product, (matrix(CSR), X))
+
+
+def test_a_layout_that_the_model_cannot_take_is_named():
+    fast = ferrule.optimize(lambda s: s.crow_indices() + 1, (matrix(CSR),))
+    with pytest.raises(ferrule.Error, match=r"'s' has layout torch.sparse_coo.*had layout .*_csr"):
+        fast(matrix(COO))
 
 
 def test_unsupported_examples_are_refused():

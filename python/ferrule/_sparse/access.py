@@ -55,6 +55,7 @@ def _nnz(tensor: Traced) -> Any:
 @rule("is_coalesced")
 def _is_coalesced(tensor: Traced) -> bool:
     expect_layout("is_coalesced", tensor, _COO)
+    current_recorder().exposes_counts |= not tensor.form.coalesced  # it is true below two entries
     return tensor.form.coalesced
 
 

@@ -23,20 +23,35 @@ class Stored(NamedTuple):
     argument: int | None = None  # its place among the leaves of the call, if it is one
 
     @property
+    def entries(self) -> Size:
+        return self.arrays[-2].sizes[-1]
+
+    @property
     def varies(self) -> bool:
         """Whether a size is symbolic. An argument then has a carrier for them after its arrays."""
         return any(isinstance(size, torch.SymInt) for size in self.sizes)
 
 
-def unpacker(argument: Stored) -> Unpacker:
-    """It checks what the arrays do not show, and the index dtype, which may differ next time."""
+def describe(form: Form, index_dtype: torch.dtype) -> str:
+    blocks = f", blocks of {[*form.block]}" * bool(form.block)
+    return f"layout {form.layout}{blocks}{', uncoalesced' * (not form.coalesced)}, {index_dtype} indices"
+
+
+def unpacker(argument: Stored, takes_trivial: bool) -> Unpacker:
+    """It checks what the arrays do not show, and the index dtype, which may differ next time.
+
+    Torch calls a tensor of fewer than two entries coalesced, whatever it was built from. With
+    `takes_trivial`, such a one passes for an uncoalesced one.
+    """
     layout, coalesced = argument.form.layout, argument.form.coalesced
     index_dtype = argument.arrays[0].dtype
     shape = None if argument.varies else torch.Size(argument.sizes)  # type: ignore[arg-type]
     first, second, *others = accessors(layout)
 
     def coo(tensor: Any) -> Sequence[torch.Tensor] | None:
-        if tensor.layout is not layout or tensor.is_coalesced() is not coalesced:
+        if tensor.layout is not layout:
+            return None
+        if tensor.is_coalesced() is not coalesced and not (takes_trivial and tensor._nnz() < 2):
             return None
         if shape is None:
             return first(tensor), second(tensor), CARRIER.expand(tensor.shape)

@@ -49,7 +49,7 @@ def translate(
             recorder.refuse(outermost, "complex sparse tensors are not supported")
         result.home = recorder.region
     if recorder.sparse_operator is None and isinstance(result, Traced):
-        name, source = str(operator).removesuffix(".default"), recorder.source or _source.Source()
+        name, source = str(operator.overloadpacket), recorder.source or _source.Source()
         recorder.sparse_tensors.append(Sighting.of(result, name, source))
     return result
 

@@ -26,10 +26,11 @@ def first_divergence(
     run: Callable[[], object], lowerings: _lowering.Lowerings
 ) -> Divergence | None:
     """`run` calls the model in eager."""
+    comparer = _Comparer(lowerings)
     # In inference mode composite operators arrive whole, as they do in a capture.
-    with torch.random.fork_rng(devices=[]), torch.inference_mode(), _Comparer(lowerings) as mode:
+    with torch.random.fork_rng(devices=[]), torch.inference_mode(), comparer:
         run()
-    return mode.found
+    return comparer.found
 
 
 class _Comparer(_compat.TorchDispatchMode):

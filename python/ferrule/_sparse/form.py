@@ -84,7 +84,9 @@ def array_names(name: str, layout: torch.layout) -> list[str]:
     return [f"{name}.{read.__name__.lstrip('_')}()" for read in accessors(layout)]
 
 
-def build(form: Form, sizes: Sequence[int], arrays: Sequence[torch.Tensor]) -> torch.Tensor:
+def build(
+    form: Form, sizes: list[int] | tuple[int, ...], arrays: Sequence[torch.Tensor]
+) -> torch.Tensor:
     """The inverse of `arrays_of`. Nothing is copied or checked."""
     if form.is_coo:
         return torch.sparse_coo_tensor(
