@@ -1,14 +1,16 @@
 /* Ferrule's runtime: loads compiled programs and runs them on DLPack tensors. Plain C99.
  *
- * A program is code. A store holds a model's weights. An instance joins one of each, and runs.
+ * A model is an open .ferrule file. A runner has one copy of its state and a thread count, and runs
+ * it. Most hosts need only those two. Beneath them, a program is code, a store holds a model's
+ * weights, and an instance joins one of each.
  *
  * Errors. A function that can fail returns a status and takes `message` last. Unless that is NULL,
  * a failure stores there a text that the caller passes to ferrule_message_free; success, and a
  * failure that leaves no memory for a text, store NULL.
  *
- * Ownership. The caller frees each handle once, in any order, when no call is using it: an
- * instance keeps its program and store alive. Freeing NULL does nothing. Other pointers are read
- * only during the call, unless a comment says otherwise.
+ * Ownership. The caller frees each handle once, in any order, when no call is using it: a runner
+ * keeps its model alive, and an instance its program and store. Freeing NULL does nothing. Other
+ * pointers are read only during the call, unless a comment says otherwise.
  *
  * Threads. Any number of threads may use one handle at once.
  */
@@ -20,7 +22,7 @@
 #include <stdint.h>
 
 /* Grows with each addition. A library serves every host built for its version or an earlier one. */
-#define FERRULE_ABI_VERSION 1
+#define FERRULE_ABI_VERSION 2
 
 #define FERRULE_API __attribute__((visibility("default")))
 
@@ -52,7 +54,11 @@ enum {
   /* An input that the program writes shares memory with itself or with another input. */
   FERRULE_OVERLAP = 10,
   /* A kernel met bad data, such as an index out of range. What the call writes is unspecified. */
-  FERRULE_KERNEL_ERROR = 11
+  FERRULE_KERNEL_ERROR = 11,
+  /* A file cannot be opened or mapped. */
+  FERRULE_FILE_ERROR = 12,
+  /* The file only reserves space for some weights, and they are neither written nor bound. */
+  FERRULE_MISSING_WEIGHTS = 13
 };
 
 typedef struct ferrule_program ferrule_program;
@@ -135,6 +141,92 @@ FERRULE_API ferrule_status ferrule_instance_prepare(ferrule_instance* instance,
 FERRULE_API ferrule_status ferrule_instance_run(ferrule_instance* instance, const char* entry,
                                                 const DLTensor* inputs, size_t input_count,
                                                 const ferrule_options* options, char** message);
+
+/* Models and runners, since version 2. */
+
+typedef struct ferrule_model ferrule_model;
+typedef struct ferrule_runner ferrule_runner;
+
+/* Flags of ferrule_model_open. */
+enum {
+  /* Skips the checksums of the weights, so that only the pages which a run uses are read. */
+  FERRULE_OPEN_TRUST_WEIGHTS = 1,
+  /* Only describes the file, which may be for any CPU. Such a model has no runners. */
+  FERRULE_OPEN_DESCRIBE = 2
+};
+
+/* The lists of tensors that a model has. */
+typedef int32_t ferrule_role;
+enum { FERRULE_INPUT = 0, FERRULE_OUTPUT = 1, FERRULE_STATE = 2, FERRULE_WEIGHT = 3 };
+
+/* The library owns it, and later versions may add fields at the end. */
+typedef struct ferrule_tensor_info {
+  const char* name;
+  DLDataType dtype;
+  int32_t ndim;
+  /* -1 where a size varies. An output may have other axes at a size of 1, as after squeeze(). */
+  const int64_t* shape;
+  /* 1 for an input that a run writes to, and for state. */
+  int32_t written;
+  /* 1 for a weight or state whose reserved space held nothing when the file was opened. */
+  int32_t missing;
+} ferrule_tensor_info;
+
+/* Checks the file and maps it, so that processes share its weights. It holds machine code, so trust
+ * it as you would a library. While it is open it may be replaced, but not changed in place. */
+FERRULE_API ferrule_status ferrule_model_open(const char* path, uint32_t flags,
+                                              ferrule_model** model, char** message);
+/* The same for a file's bytes, which are copied. */
+FERRULE_API ferrule_status ferrule_model_load(const void* bytes, size_t size, uint32_t flags,
+                                              ferrule_model** model, char** message);
+FERRULE_API void ferrule_model_free(ferrule_model* model);
+
+FERRULE_API size_t ferrule_model_count(const ferrule_model* model, ferrule_role role);
+/* It lives as long as `model`. NULL if there is no such tensor. */
+FERRULE_API const ferrule_tensor_info* ferrule_model_info(const ferrule_model* model,
+                                                          ferrule_role role, size_t index);
+/* The instruction set whose code runs, or NULL if the model is only described. A static text. */
+FERRULE_API const char* ferrule_model_instruction_set(const ferrule_model* model);
+/* JSON that describes the whole file; see docs/file-format.md. It lives as long as `model`. */
+FERRULE_API const char* ferrule_model_description(const ferrule_model* model);
+
+/* Supplies a missing weight or the first value of missing state, by any of its names. The data is
+ * copied. Do so before the model has runners. */
+FERRULE_API ferrule_status ferrule_model_bind(ferrule_model* model, const char* name,
+                                              const DLTensor* tensor, char** message);
+
+/* `threads` is from 1 to 4096, or 0 for the processors that this process may use. */
+FERRULE_API ferrule_status ferrule_runner_create(const ferrule_model* model, int32_t threads,
+                                                 ferrule_runner** runner, char** message);
+FERRULE_API void ferrule_runner_free(ferrule_runner* runner);
+
+/* Runs the model on one tensor for each of its inputs, and stores one for each of its outputs.
+ *
+ * An input is used in place if the model was compiled for its strides. Otherwise it is copied, and
+ * copied back if it is written. If an input is refused, nothing has been written.
+ *
+ * The caller passes each output to ferrule_tensor_free, or hands it to a DLPack consumer. Outputs
+ * outlive the runner and share no memory with inputs or state. On failure they are all NULL.
+ *
+ * `options` may be NULL. Its `allocate` is not used, and `threads` of 0 means the runner's. Runs
+ * that share a runner share its state, without a lock. */
+FERRULE_API ferrule_status ferrule_runner_run(ferrule_runner* runner, const DLTensor* inputs,
+                                              size_t input_count,
+                                              DLManagedTensorVersioned** outputs,
+                                              size_t output_count, const ferrule_options* options,
+                                              char** message);
+
+/* The runner's own state, uncopied, to read or write between runs. Free it like an output. */
+FERRULE_API ferrule_status ferrule_runner_state(ferrule_runner* runner, size_t index,
+                                                DLManagedTensorVersioned** tensor, char** message);
+/* Gives the state the values that it had when the runner was created. */
+FERRULE_API void ferrule_runner_reset(ferrule_runner* runner);
+/* The next run's random operators use this seed, and later runs use seeds that follow from it.
+ * Without it, each runner starts from a seed that the system draws. */
+FERRULE_API void ferrule_runner_seed(ferrule_runner* runner, int64_t seed);
+
+/* Calls the tensor's deleter. */
+FERRULE_API void ferrule_tensor_free(DLManagedTensorVersioned* tensor);
 
 /* NOLINTEND(modernize-*) */
 
