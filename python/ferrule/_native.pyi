@@ -41,6 +41,16 @@ class KernelError(Error):
 def instruction_sets() -> list[str]:
     """Those of "avx512", "avx2" and "neon" that this CPU runs, best first. May be empty."""
 
+def checksum(address: int, size: int, /) -> int:
+    """XXH3's 64 bits, with no seed, of memory that the caller keeps alive. Releases the GIL."""
+
+def requirements(data: bytes, /) -> tuple[list[str], list[str], list[tuple[str, int]]]:
+    """What a result of `compile`, for any instruction set, needs from a Store.
+
+    The weights that calls read, those that only `prepare` reads, and the key and size of each
+    packing. A weight that nothing reads is in neither list, and need not be bound.
+    """
+
 def compiler_id() -> str:
     """Hexadecimal digits that identify the compiler's build. Does not load the compiler."""
 
@@ -116,6 +126,15 @@ class Store:
         Binding a name twice raises InvalidInput.
         """
 
+    def release(self, name: str, /) -> None:
+        """Drops the reference. The packings stay, so bind the name again only to the same values.
+
+        Raises InvalidInput if it is not bound, or if the calls of a prepared Program read it.
+        """
+
+    def packing(self, key: str, /) -> tuple[int, int] | None:
+        """The address and size of a packing, which lasts as long as the Store."""
+
     def __contains__(self, name: str, /) -> bool: ...
     @property
     def prepared_bytes(self) -> int:
@@ -132,7 +151,20 @@ class Program:
         """Packs the weights that the Store has not packed yet. The first run does so if need be.
 
         Raises InvalidInput if a weight is not bound, or differs in dtype, sizes or strides from
-        its `weight` statement.
+        its `weight` statement. If the Store has all the packings, only the weights that calls
+        read must be bound.
+        """
+
+    def accepts(self, inputs: Sequence[Any], /) -> bool:
+        """Checks the inputs as `try_run` does, and runs nothing. False stands for a Mismatch."""
+
+    def recoverable(self) -> list[str]:
+        """The weights that calls do not read and that the packings hold in full, unchanged."""
+
+    def recover(self, name: str, tensor: Any, /) -> None:
+        """Fills a tensor of the weight's dtype and sizes, bit for bit, from the Store's packings.
+
+        Raises InvalidInput if the weight is not recoverable, or not packed yet.
         """
 
     def run(self, inputs: Sequence[Any], threads: int, /) -> list[Any]:

@@ -1,5 +1,7 @@
 #include "python/module.h"
 
+#include <xxhash.h>
+
 #include "python/compiler.h"
 
 namespace ferrule::python {
@@ -54,6 +56,25 @@ PyObject* instructionSets(PyObject* /*module*/, PyObject* /*unused*/) {
   });
 }
 
+PyObject* checksum(PyObject* /*module*/, PyObject* arguments) {
+  return guarded([&] {
+    PyObject* address = nullptr;
+    Py_ssize_t size = 0;
+    parse(arguments, nullptr, "O!n:checksum", {"", "", nullptr}, &PyLong_Type, &address, &size);
+    const void* data = PyLong_AsVoidPtr(address);
+    if (PyErr_Occurred() != nullptr) throw PythonError{};
+    if (size < 0 || (data == nullptr && size > 0)) {
+      PyErr_Format(PyExc_ValueError, "there are no %zd bytes at address %S", size, address);
+      throw PythonError{};
+    }
+    Gil gil;
+    gil.release();
+    const XXH64_hash_t hash = XXH3_64bits(data, size);
+    gil.acquire();
+    return own(PyLong_FromUnsignedLongLong(hash));
+  });
+}
+
 }  // namespace
 
 void ModuleState::fail(ferrule_status status, std::string_view message) const {
@@ -75,6 +96,8 @@ PyMODINIT_FUNC PyInit__native() {  // NOLINT(bugprone-reserved-identifier)
   using namespace ferrule::python;
   static std::array functions = {
       method("instruction_sets", instructionSets, METH_NOARGS),
+      method("checksum", checksum, METH_VARARGS),
+      method("requirements", requirements, METH_VARARGS),
       method("compiler_id", compilerId, METH_NOARGS),
       method("operators", operators, METH_NOARGS),
       method("compile", compile, METH_VARARGS | METH_KEYWORDS),

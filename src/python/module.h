@@ -37,10 +37,23 @@ struct ModuleState {
     const ferrule_status status = function(arguments..., &message);
     check(status, message);
   }
+
+  /// The same for a function that takes long and makes no callbacks.
+  template <typename Function, typename... Arguments>
+  void callWithoutGil(Function* function, Arguments... arguments) const {
+    char* message = nullptr;
+    Gil gil;
+    gil.release();
+    const ferrule_status status = function(arguments..., &message);
+    gil.acquire();
+    check(status, message);
+  }
 };
 
 PyType_Spec& hostSpec();
 PyType_Spec& storeSpec();
 PyType_Spec& programSpec();
+
+PyObject* requirements(PyObject* module, PyObject* arguments);
 
 }  // namespace ferrule::python

@@ -7,6 +7,7 @@
 #include "python/host.h"
 #include "python/module.h"
 #include "python/store.h"
+#include "runtime/private_api.h"
 
 namespace ferrule::python {
 namespace {
@@ -26,14 +27,38 @@ int32_t toThreads(PyObject* number) {
   return static_cast<int32_t>(std::clamp<long long>(threads, INT32_MIN, INT32_MAX));
 }
 
+bool isMismatch(ferrule_status status) {
+  return status == FERRULE_SIZE_MISMATCH || status == FERRULE_STRIDE_MISMATCH;
+}
+
+/// Sorts what the runtime lists by role.
+struct Listing {
+  std::array<Ref, 4> lists = {own(PyList_New(0)), own(PyList_New(0)), own(PyList_New(0)),
+                              own(PyList_New(0))};
+
+  const Ref& operator[](ferrule_private_role role) const {
+    return lists[static_cast<size_t>(role)];
+  }
+
+  static int add(void* context, ferrule_private_role role, const char* name, uint64_t bytes) {
+    return guardedCallback([&] {
+      Ref item = toPython(name);
+      if (role == ferrule_private_role::Packing) {
+        item = own(Py_BuildValue("OK", item.get(), static_cast<unsigned long long>(bytes)));
+      }
+      append((*static_cast<Listing*>(context))[role], item);
+    });
+  }
+};
+
 /// One call into the runtime, and the context of its callbacks.
 class Call {
  public:
-  Call(PyObject* self, PyObject* threads)
+  Call(PyObject* self, int32_t threads)
       : state_(ModuleState::of(Py_TYPE(self))),
         program_(Boxed<Program>::of(self)),
         options_{.struct_size = sizeof(ferrule_options),
-                 .threads = toThreads(threads),
+                 .threads = threads,
                  .context = this,
                  .allocate = allocate,
                  .parallel_for = program_.host->lendsThreads() ? parallelFor : nullptr,
@@ -53,24 +78,31 @@ class Call {
 
   /// Returns the list of outputs. A mismatch that is tolerated gives None.
   Ref run(PyObject* sequence, bool tolerateMismatch) {
-    // A tuple, since another thread could empty a list while the GIL is released.
-    const Ref tensors = own(PySequence_Tuple(sequence));
-    std::vector<DLTensor> inputs(PyTuple_Size(tensors.get()));
-    for (Py_ssize_t index = 0; index < std::ssize(inputs); ++index) {
-      inputs[index] = viewInput(PyTuple_GetItem(tensors.get(), index), index);
-    }
+    const std::vector<DLTensor> inputs = viewInputs(sequence);
     results_ = own(PyList_New(0));
     char* message = nullptr;
     const ferrule_status status = ferrule_instance_run(
         program_.instance.get(), kEntry, inputs.data(), inputs.size(), &options_, &message);
     gil_.acquire();
-    if (tolerateMismatch &&
-        (status == FERRULE_SIZE_MISMATCH || status == FERRULE_STRIDE_MISMATCH)) {
+    if (tolerateMismatch && isMismatch(status)) {
       ferrule_message_free(message);
       return none();
     }
     state_.check(status, message);
     return std::move(results_);
+  }
+
+  bool accepts(PyObject* sequence) {
+    const std::vector<DLTensor> inputs = viewInputs(sequence);
+    char* message = nullptr;
+    const ferrule_status status = ferrule_private_match(program_.instance.get(), kEntry,
+                                                        inputs.data(), inputs.size(), &message);
+    if (isMismatch(status)) {
+      ferrule_message_free(message);
+      return false;
+    }
+    state_.check(status, message);
+    return true;
   }
 
   Ref profile(PyObject* sequence) {
@@ -131,6 +163,16 @@ class Call {
     return std::string("argument '") + name + "'";
   }
 
+  std::vector<DLTensor> viewInputs(PyObject* sequence) {
+    // A tuple, since another thread could empty a list while the GIL is released.
+    tensors_ = own(PySequence_Tuple(sequence));
+    std::vector<DLTensor> inputs(PyTuple_Size(tensors_.get()));
+    for (Py_ssize_t index = 0; index < std::ssize(inputs); ++index) {
+      inputs[index] = viewInput(PyTuple_GetItem(tensors_.get(), index), index);
+    }
+    return inputs;
+  }
+
   DLTensor viewInput(PyObject* tensor, size_t index) {
     View view;
     try {
@@ -153,6 +195,7 @@ class Call {
   const Program& program_;
   ferrule_options options_;
   Gil gil_;
+  Ref tensors_;
   std::vector<Ref> capsules_;
   Ref results_;
   Ref times_;
@@ -180,7 +223,42 @@ PyObject* newProgram(PyTypeObject* type, PyObject* arguments, PyObject* keywords
 
 PyObject* prepare(PyObject* self, PyObject* threads) {
   return guarded([&] {
-    Call(self, threads).prepare();
+    Call(self, toThreads(threads)).prepare();
+    return none();
+  });
+}
+
+PyObject* accepts(PyObject* self, PyObject* inputs) {
+  return guarded([&] { return share(Call(self, 1).accepts(inputs) ? Py_True : Py_False); });
+}
+
+PyObject* recoverable(PyObject* self, PyObject* /*unused*/) {
+  return guarded([&] {
+    Listing listing;
+    ModuleState::of(Py_TYPE(self))
+        .call(ferrule_private_list_loaded, Boxed<Program>::of(self).code.get(), Listing::add,
+              &listing);
+    return share(listing[ferrule_private_role::Recoverable].get());
+  });
+}
+
+PyObject* recover(PyObject* self, PyObject* arguments) {
+  return guarded([&] {
+    const ModuleState& state = ModuleState::of(Py_TYPE(self));
+    const Program& program = Boxed<Program>::of(self);
+    const char* name = nullptr;
+    PyObject* tensor = nullptr;
+    parse(arguments, nullptr, "sO:recover", {"", "", nullptr}, &name, &tensor);
+    const std::string subject = std::string("weight '") + name + "'";
+    View view;
+    try {
+      view = program.host->borrow(tensor);
+    } catch (const PythonError&) {
+      refuseTensor(state, subject, tensor);
+    }
+    if (!view.writable) state.fail(FERRULE_INVALID_ARGUMENT, subject + ": the tensor is read-only");
+    ferrule_store* store = Boxed<Store>::of(program.store.get()).handle.get();
+    state.callWithoutGil(ferrule_private_recover, program.code.get(), store, name, &view.tensor);
     return none();
   });
 }
@@ -193,7 +271,7 @@ PyObject* run(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
     return PyErr_Format(PyExc_TypeError, "expected inputs and threads, got %zd arguments", count);
   }
   return guarded([&] {
-    Call call(self, arguments[1]);
+    Call call(self, toThreads(arguments[1]));
     if (mode == Mode::Profile) return call.profile(arguments[0]);
     return call.run(arguments[0], mode == Mode::TryRun);
   });
@@ -201,11 +279,28 @@ PyObject* run(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
 
 }  // namespace
 
+PyObject* requirements(PyObject* module, PyObject* arguments) {
+  return guarded([&] {
+    using enum ferrule_private_role;
+    PyObject* data = nullptr;
+    parse(arguments, nullptr, "S:requirements", {"", nullptr}, &data);
+    Listing listing;
+    ModuleState::of(module).call(ferrule_private_list, PyBytes_AsString(data), PyBytes_Size(data),
+                                 Listing::add, &listing);
+    return own(PyTuple_Pack(3, listing[MainWeight].get(), listing[PrepareWeight].get(),
+                            listing[Packing].get()));
+  });
+}
+
 PyType_Spec& programSpec() {
   static std::array methods = {method("prepare", prepare, METH_O),
+                               method("accepts", accepts, METH_O),
+                               method("recoverable", recoverable, METH_NOARGS),
+                               method("recover", recover, METH_VARARGS),
                                method("run", run<Mode::Run>, METH_FASTCALL),
                                method("try_run", run<Mode::TryRun>, METH_FASTCALL),
-                               method("profile", run<Mode::Profile>, METH_FASTCALL), PyMethodDef{}};
+                               method("profile", run<Mode::Profile>, METH_FASTCALL),
+                               PyMethodDef{}};
   static std::array slots = {slot(Py_tp_new, newProgram),
                              slot(Py_tp_dealloc, Boxed<Program>::destroy),
                              slot(Py_tp_methods, methods.data()), PyType_Slot{}};

@@ -2,6 +2,7 @@
 
 #include "python/host.h"
 #include "python/module.h"
+#include "runtime/private_api.h"
 
 namespace ferrule::python {
 namespace {
@@ -41,6 +42,31 @@ PyObject* bind(PyObject* self, PyObject* arguments) {
   });
 }
 
+PyObject* release(PyObject* self, PyObject* arguments) {
+  return guarded([&] {
+    const Store& store = Boxed<Store>::of(self);
+    const char* name = nullptr;
+    parse(arguments, nullptr, "s:release", {"", nullptr}, &name);
+    ModuleState::of(Py_TYPE(self)).call(ferrule_private_release, store.handle.get(), name);
+    check(PyDict_DelItemString(store.capsules.get(), name));
+    return none();
+  });
+}
+
+PyObject* packing(PyObject* self, PyObject* arguments) {
+  return guarded([&] {
+    const char* key = nullptr;
+    parse(arguments, nullptr, "s:packing", {"", nullptr}, &key);
+    const void* data = nullptr;
+    int64_t bytes = 0;
+    ModuleState::of(Py_TYPE(self))
+        .call(ferrule_private_packing, Boxed<Store>::of(self).handle.get(), key, &data, &bytes);
+    if (bytes < 0) return none();
+    return own(Py_BuildValue("NL", PyLong_FromVoidPtr(const_cast<void*>(data)),
+                             static_cast<long long>(bytes)));
+  });
+}
+
 int contains(PyObject* self, PyObject* name) {
   return PyDict_Contains(Boxed<Store>::of(self).capsules.get(), name);
 }
@@ -52,7 +78,9 @@ PyObject* preparedBytes(PyObject* self, void* /*unused*/) {
 }  // namespace
 
 PyType_Spec& storeSpec() {
-  static std::array methods = {method("bind", bind, METH_VARARGS), PyMethodDef{}};
+  static std::array methods = {method("bind", bind, METH_VARARGS),
+                               method("release", release, METH_VARARGS),
+                               method("packing", packing, METH_VARARGS), PyMethodDef{}};
   static std::array properties = {PyGetSetDef{"prepared_bytes", preparedBytes}, PyGetSetDef{}};
   static std::array slots = {
       slot(Py_tp_new, newStore),           slot(Py_tp_dealloc, Boxed<Store>::destroy),

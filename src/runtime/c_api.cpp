@@ -4,22 +4,10 @@
 
 #include "ferrule/runtime.h"
 #include "runtime/boundary.h"
-#include "runtime/instance.h"
+#include "runtime/handles.h"
 #include "runtime/isa.h"
 
 using namespace ferrule::runtime;
-
-struct ferrule_program {
-  std::shared_ptr<const LoadedProgram> loaded;
-};
-
-struct ferrule_store {
-  std::shared_ptr<Store> shared;
-};
-
-struct ferrule_instance : Instance {
-  using Instance::Instance;
-};
 
 namespace {
 

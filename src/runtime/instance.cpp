@@ -29,6 +29,11 @@ void Instance::prepare(const ferrule_options& options) {
   prepared_.store(true, std::memory_order_release);
 }
 
+Mismatch Instance::match(std::string_view entry, std::span<const DLTensor> inputs) const {
+  const WorkspacePool::Lease workspace = store_->workspaces().take();
+  return program_->signature(entry).match(inputs, 1, workspace->sizes);
+}
+
 Mismatch Instance::run(std::string_view entry, std::span<const DLTensor> inputs,
                        const ferrule_options& options) {
   if (entry == "prepare") {

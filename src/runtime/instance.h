@@ -22,6 +22,9 @@ class Instance {
   /// Does its work once. After a failure it can be tried again.
   void prepare(const ferrule_options& options);
 
+  /// What `run` would say of these inputs.
+  Mismatch match(std::string_view entry, std::span<const DLTensor> inputs) const;
+
   Mismatch run(std::string_view entry, std::span<const DLTensor> inputs,
                const ferrule_options& options);
 

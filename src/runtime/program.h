@@ -70,6 +70,22 @@ struct Prepared {
   uint64_t bytes = 0;
 };
 
+/// A box of a weight's elements that lies unchanged in a prepared buffer. Offsets and strides are
+/// in bytes. A weight that has remnants is dense, and they cover all of it.
+struct Remnant {
+  struct Axis {
+    int64_t size = 0;
+    int64_t weightStride = 0;
+    int64_t preparedStride = 0;
+  };
+  uint32_t weight = 0;
+  uint32_t prepared = 0;
+  uint8_t bytes = 0;  ///< of one element
+  int64_t weightOffset = 0;
+  int64_t preparedOffset = 0;
+  std::vector<Axis> axes;
+};
+
 /// A buffer whose size depends on data. Its block grows to hold it, and keeps its contents.
 struct Growing {
   uint32_t block = 0;  ///< below the number of such buffers
@@ -126,6 +142,7 @@ struct Program {
   std::vector<Entry> entries;
   std::vector<std::string> messages;  ///< the failures that kernels report
   Image image;
+  std::vector<Remnant> remnants;  ///< not stored if there are none; `recover` checks them
 };
 
 /// Versioned and checksummed. The same program gives the same bytes.

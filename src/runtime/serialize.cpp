@@ -36,6 +36,10 @@ void fields(auto& io, Is<ElementType> auto& x) { io(x.code, x.bits); }
 void fields(auto& io, Is<TensorSpec> auto& x) { io(x.name, x.type, x.sizes, x.strides, x.written); }
 void fields(auto& io, Is<Weight> auto& x) { io(x.name, x.type, x.sizes, x.strides); }
 void fields(auto& io, Is<Prepared> auto& x) { io(x.key, x.bytes); }
+void fields(auto& io, Is<Remnant::Axis> auto& x) { io(x.size, x.weightStride, x.preparedStride); }
+void fields(auto& io, Is<Remnant> auto& x) {
+  io(x.weight, x.prepared, x.bytes, x.weightOffset, x.preparedOffset, x.axes);
+}
 void fields(auto& io, Is<Operand> auto& x) { io(x.space, x.index); }
 void fields(auto& io, Is<Step> auto& x) {
   io(x.kind, x.function, x.operands, x.tasks, x.label, x.argument);
@@ -147,6 +151,7 @@ void checkHeader(const Header& header, std::span<const uint8_t> body) {
 std::vector<uint8_t> serialize(const Program& program) {
   Writer writer{std::vector<uint8_t>(sizeof(Header))};
   writer(program);
+  if (!program.remnants.empty()) writer(program.remnants);
   const auto body = std::span(writer.bytes).subspan(sizeof(Header));
   const Header header{.bodyBytes = body.size(), .checksum = checksum(body)};
   std::memcpy(writer.bytes.data(), &header, sizeof(Header));
@@ -159,6 +164,7 @@ Program deserialize(std::span<const uint8_t> bytes) {
   checkHeader(header, reader.rest);
   Program program;
   reader(program);
+  if (!reader.rest.empty()) reader(program.remnants);
   if (!reader.rest.empty()) failDamaged("bytes follow its end");
   verify(program);
   return program;

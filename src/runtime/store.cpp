@@ -50,6 +50,19 @@ os::Pages place(std::span<const Prepared> buffers, std::span<const size_t> chose
 
 }  // namespace
 
+std::vector<WeightUse> weightUses(const Program& program) {
+  std::vector<WeightUse> uses(program.weights.size(), WeightUse::Never);
+  for (const Entry& entry : program.entries) {
+    const WeightUse use = entry.name == "prepare" ? WeightUse::ToPrepare : WeightUse::Always;
+    for (const Step& step : entry.steps) {
+      for (const auto& [space, index] : step.operands) {
+        if (space == Operand::Space::Weight) uses[index] = std::max(uses[index], use);
+      }
+    }
+  }
+  return uses;
+}
+
 void Store::bind(const std::string& name, const DLTensor& tensor) {
   const Subject subject{"weight", name};
   checkReadable(tensor, subject);
@@ -64,13 +77,52 @@ void Store::bind(const std::string& name, const DLTensor& tensor) {
   }
 }
 
-std::vector<void*> Store::findWeights(std::span<const Weight> weights) const {
+void Store::release(const std::string& name) {
+  const Subject subject{"weight", name};
+  const std::scoped_lock lock(mutex_);
+  const auto bound = weights_.find(name);
+  if (bound == weights_.end()) throw Failure(FERRULE_INVALID_ARGUMENT, subject, " is not bound");
+  if (bound->second.inUse) {
+    throw Failure(FERRULE_INVALID_ARGUMENT, subject,
+                  " is read at each call, so it must stay bound");
+  }
+  weights_.erase(bound);
+}
+
+void Store::adopt(const std::string& key, std::span<const std::byte> bytes) {
+  const Subject subject{"packing", key};
+  if (!bytes.empty() && reinterpret_cast<uintptr_t>(bytes.data()) % kBufferAlignment != 0) {
+    throw Failure(FERRULE_INVALID_ARGUMENT, subject, " is not aligned to ", kBufferAlignment);
+  }
+  // Kernels take every operand as writable, but only "prepare" writes to these, and never twice.
+  const Buffer buffer{const_cast<std::byte*>(bytes.data()), bytes.size()};
+  const std::scoped_lock lock(mutex_);
+  if (!prepared_.try_emplace(key, buffer).second) {
+    throw Failure(FERRULE_INVALID_ARGUMENT, subject, " is already in the store");
+  }
+  preparedBytes_ += bytes.size();
+}
+
+std::optional<std::span<const std::byte>> Store::packing(const std::string& key) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = prepared_.find(key);
+  if (found == prepared_.end()) return std::nullopt;
+  return std::span(static_cast<const std::byte*>(found->second.data), found->second.bytes);
+}
+
+std::vector<void*> Store::findWeights(const Program& program,
+                                      std::span<const WeightUse> uses) const {
+  const bool packed = std::ranges::all_of(
+      program.prepared, [&](const Prepared& buffer) { return prepared_.contains(buffer.key); });
+  const WeightUse needed = packed ? WeightUse::Always : WeightUse::ToPrepare;
   std::vector<void*> addresses;
   std::vector<std::string_view> unbound;
-  for (const Weight& weight : weights) {
+  for (size_t index = 0; index < uses.size(); ++index) {
+    const Weight& weight = program.weights[index];
     const auto bound = weights_.find(weight.name);
     if (bound == weights_.end()) {
-      unbound.emplace_back(weight.name);
+      if (uses[index] >= needed) unbound.emplace_back(weight.name);
+      addresses.push_back(nullptr);
       continue;
     }
     checkWeight(bound->second.tensor, weight);
@@ -111,7 +163,8 @@ void Store::prepareMissing(std::span<const Prepared> buffers, Constants constant
 Constants Store::resolve(const Program& program,
                          const std::function<void(const Constants&)>& fill) {
   const std::scoped_lock lock(mutex_);
-  Constants constants{findWeights(program.weights), {}};
+  const std::vector<WeightUse> uses = weightUses(program);
+  Constants constants{findWeights(program, uses), {}};
   prepareMissing(program.prepared, constants, fill);
   for (const Prepared& wanted : program.prepared) {
     const Buffer& buffer = prepared_.at(wanted.key);
@@ -121,6 +174,9 @@ Constants Store::resolve(const Program& program,
                     "; give each model its own store");
     }
     constants.prepared.push_back(buffer.data);
+  }
+  for (size_t index = 0; index < uses.size(); ++index) {
+    if (uses[index] == WeightUse::Always) weights_.at(program.weights[index].name).inUse = true;
   }
   return constants;
 }

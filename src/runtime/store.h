@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -23,13 +24,30 @@ struct Constants {
   std::vector<void*> prepared;
 };
 
+/// When a program reads a weight. Later values of the enum ask for more.
+enum class WeightUse : uint8_t { Never, ToPrepare, Always };
+
+/// In the program's order.
+std::vector<WeightUse> weightUses(const Program& program);
+
 class Store {
  public:
   /// Copies the tensor's description and borrows its data.
   void bind(const std::string& name, const DLTensor& tensor);
 
+  /// Ends the borrowing, unless a program has resolved the weight to read it at each call. Its
+  /// packings stay, so the name must only ever be bound to the same values.
+  void release(const std::string& name);
+
+  /// Borrows the contents of the prepared buffers with this key. They are aligned to 64 bytes.
+  void adopt(const std::string& key, std::span<const std::byte> bytes);
+
+  /// The contents of a prepared buffer, which last as long as the store.
+  std::optional<std::span<const std::byte>> packing(const std::string& key);
+
   /// Checks the program's weights and finds its prepared buffers. If any of those is missing,
-  /// `fill` is called to write all of them. Nothing is kept if it throws.
+  /// `fill` is called to write all of them. Nothing is kept if it throws. If none is, the weights
+  /// that only "prepare" reads need not be bound.
   Constants resolve(const Program& program, const std::function<void(const Constants&)>& fill);
 
   size_t preparedBytes() const { return preparedBytes_; }
@@ -40,6 +58,7 @@ class Store {
     DLTensor tensor;
     std::vector<int64_t> sizes;
     std::vector<int64_t> strides;
+    bool inUse = false;
   };
 
   struct Buffer {
@@ -47,7 +66,7 @@ class Store {
     uint64_t bytes = 0;
   };
 
-  std::vector<void*> findWeights(std::span<const Weight> weights) const;
+  std::vector<void*> findWeights(const Program& program, std::span<const WeightUse> uses) const;
   void prepareMissing(std::span<const Prepared> buffers, Constants constants,
                       const std::function<void(const Constants&)>& fill);
 

@@ -1,4 +1,5 @@
 // Weights, and the sharing of their packed forms.
+#include "runtime/handles.h"
 #include "runtime/harness.h"
 
 namespace ferrule::runtime {
@@ -109,6 +110,19 @@ TEST_F(Weights, AreChecked) {
   refuses({{2}, {2}}, "expected strides [1], got [2]");
   refuses({{2, 1}, {1, 1}}, "expected rank 1");
   EXPECT_THAT(bind("w", w), failsWith(FERRULE_INVALID_ARGUMENT, "already bound"));
+}
+
+TEST_F(Weights, AreNotNeededOnceTheirPackingsAreAdopted) {
+  alignas(64) const std::array<float, 3> packed = {7, 8, 9};
+  const auto bytes = std::as_bytes(std::span(packed));
+  store->shared->adopt("a", bytes.first(8));
+  ASSERT_EQ(run({"a"}), kSuccess);
+  EXPECT_THAT(host.outputs[0].values, ElementsAre(7, 8));
+  EXPECT_THAT(run({"a", "b"}), failsWith(FERRULE_INVALID_ARGUMENT, "before running: 'w'"));
+  store->shared->adopt("long", bytes);
+  EXPECT_THAT(run({"long"}), failsWith(FERRULE_INVALID_ARGUMENT, "holds 12 bytes of 'long'"));
+  EXPECT_THROW(store->shared->adopt("a", bytes), Failure);
+  EXPECT_THROW(store->shared->adopt("misaligned", bytes.subspan(4)), Failure);
 }
 
 TEST_F(Weights, OneKeyHasOneSize) {

@@ -1,0 +1,41 @@
+// What the Python extension needs of the runtime beyond ferrule/runtime.h, whose conventions hold
+// here too. The two libraries ship together, so these functions may change in any release.
+#pragma once
+
+#include "ferrule/runtime.h"
+
+extern "C" {
+
+enum class ferrule_private_role : uint8_t { MainWeight, PrepareWeight, Packing, Recoverable };
+
+/// `bytes` is 0 for a weight. Any result but 0 cancels the listing.
+using ferrule_private_visitor = int (*)(void* context, ferrule_private_role role, const char* name,
+                                        uint64_t bytes);
+
+/// Lists the weights and packings of a serialized program, which may be for any CPU.
+FERRULE_API ferrule_status ferrule_private_list(const void* bytes, size_t size,
+                                                ferrule_private_visitor visit, void* context,
+                                                char** message);
+/// The same for a loaded one.
+FERRULE_API ferrule_status ferrule_private_list_loaded(const ferrule_program* program,
+                                                       ferrule_private_visitor visit, void* context,
+                                                       char** message);
+
+/// Fails as ferrule_instance_run would for these inputs, but runs nothing.
+FERRULE_API ferrule_status ferrule_private_match(ferrule_instance* instance, const char* entry,
+                                                 const DLTensor* inputs, size_t input_count,
+                                                 char** message);
+
+FERRULE_API ferrule_status ferrule_private_release(ferrule_store* store, const char* name,
+                                                   char** message);
+
+/// Stores -1 in `bytes` if the store has no such packing.
+FERRULE_API ferrule_status ferrule_private_packing(ferrule_store* store, const char* key,
+                                                   const void** data, int64_t* bytes,
+                                                   char** message);
+
+/// Fills the tensor with the named weight, from the store's packings.
+FERRULE_API ferrule_status ferrule_private_recover(const ferrule_program* program,
+                                                   ferrule_store* store, const char* name,
+                                                   const DLTensor* tensor, char** message);
+}
