@@ -7,6 +7,7 @@ from typing import Any
 from ferrule import _tree
 from ferrule._contract import same_value
 from ferrule._errors import Cause, Error, refusal
+from ferrule._parameters import Parameters
 
 _Parameter = inspect.Parameter
 
@@ -20,12 +21,17 @@ class Signature:
         except (TypeError, ValueError):
             parameters = []
         positional = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
-        self._positional = [item.name for item in parameters if item.kind in positional]
         self._rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
-        self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        self.parameters = Parameters(
+            [item.name for item in parameters if item.kind in positional],
+            self._rest,
+            defaults,
+            lambda name, value: same_value(value, defaults[name]),
+        )
         self._count, self._keywords = len(args), tuple(kwargs)
 
-        given = self._bind(args, kwargs)
+        given = self.parameters.bind(args, kwargs)
         rank = {item.name: position for position, item in enumerate(parameters)}
         names = list(given)
         names[len(args) :] = sorted(kwargs, key=lambda name: rank.get(name, len(rank)))
@@ -38,9 +44,9 @@ class Signature:
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """Raises Error if the arguments are not nested like the example's."""
-        given = self._bind(args, kwargs)
+        given = self.parameters.bind(args, kwargs)
         if given.keys() != self.trees.keys():
-            self._apply_defaults(given)
+            self.parameters.complete(given, self.trees)
         leaves: list[Any] = []
         for name, tree in self.trees.items():
             if tree is None:
@@ -83,28 +89,6 @@ class Signature:
         if unknown := [name for name in entries if name not in self.trees]:
             raise Error(f"{what} names {unknown[0]!r}, but the arguments are {names}")
         return entries
-
-    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        given = dict(zip(self._positional, args, strict=False))
-        for position, value in enumerate(args[len(given) :]):
-            given[f"{self._rest}[{position}]"] = value
-        if kwargs:
-            if not given.keys().isdisjoint(kwargs):
-                name = min(given.keys() & kwargs.keys())
-                raise Error(f"argument '{name}' was passed both by position and by name")
-            given.update(kwargs)
-        return given
-
-    def _apply_defaults(self, given: dict[str, Any]) -> None:
-        for name, value in given.items():
-            at_default = name in self._defaults and same_value(value, self._defaults[name])
-            if name not in self.trees and not at_default:
-                raise Error(f"argument '{name}' was not in the example, which had {[*self.trees]}")
-        for name in self.trees:
-            if name not in given:
-                if name not in self._defaults:
-                    raise Error(f"argument '{name}' is missing; the example had {[*self.trees]}")
-                given[name] = self._defaults[name]
 
 
 def _flatten(name: str, value: Any, leaves: list[Any]) -> _tree.Tree | None:

@@ -1,0 +1,1 @@
+"""What saved files and checkpoints hold. Nothing here imports torch until it must."""
