@@ -25,7 +25,14 @@ _BINARY = {
     *("lt", "le", "gt", "ge", "eq", "ne"),
 }
 # Those that take all their numbers as tensors, or none.
-_FILLS = {"clamp", "clamp_min", "clamp_max", "fill", "masked_fill", "pow"}
+_FILLS = {"clamp", "clamp_min", "clamp_max", "fill", "masked_fill", "pow", "lerp"}
+# Those that add or subtract a term, which a keyword argument scales.
+_SCALED: dict[str, tuple[str, Any]] = {
+    "add": ("add", lambda scale, other: scale * other),
+    "sub": ("sub", lambda scale, other: scale * other),
+    "addcmul": ("add", lambda scale, left, right: scale * left * right),
+    "addcdiv": ("add", lambda scale, left, right: scale * left / right),
+}
 _FUNCTIONS: dict[str, Any] = {
     "Add": lambda *terms: functools.reduce(torch.add, terms),
     "Mul": lambda *factors: functools.reduce(torch.mul, factors),
@@ -84,6 +91,17 @@ def _as_tensors(
 
             numbers = (int, float, torch.SymInt, torch.SymFloat)
             return operator.overloadpacket(*substitute(numbers, convert, args, {})[0])
+    elif (plain := name.removesuffix("_")) in _SCALED and recorder.fakes.measured:
+        dtypes = {getattr(operand, "dtype", None) for operand in args}
+        scale = kwargs.get("alpha", kwargs.get("value"))
+        if (
+            dtypes in ({torch.float32}, {torch.float64})
+            and len(kwargs) == 1
+            and _is_writable(scale)
+        ):
+            combine, term = _SCALED[plain]
+            converted = _tensor(recorder, _compat.expression(scale)).to(args[0].dtype)
+            return getattr(aten, name.replace(plain, combine))(args[0], term(converted, *args[1:]))
     return NotImplemented
 
 
