@@ -7,15 +7,18 @@ from ferrule._errors import Error, UnsupportedError
 
 if TYPE_CHECKING:
     from ferrule._explain import explain
+    from ferrule._kernel.kernel import Kernel, kernel
     from ferrule._lowering import register_lowering
     from ferrule._module import Module, optimize
     from ferrule._verify import verify
 
 __all__ = [
     "Error",
+    "Kernel",
     "Module",
     "UnsupportedError",
     "explain",
+    "kernel",
     "optimize",
     "register_lowering",
     "verify",
@@ -23,8 +26,10 @@ __all__ = [
 
 # Imported on first use, because they import torch.
 _LAZY = {
+    "Kernel": "ferrule._kernel.kernel",
     "Module": "ferrule._module",
     "explain": "ferrule._explain",
+    "kernel": "ferrule._kernel.kernel",
     "optimize": "ferrule._module",
     "register_lowering": "ferrule._lowering",
     "verify": "ferrule._verify",

@@ -12,7 +12,7 @@ from typing import Any, NoReturn, Protocol, cast
 
 import torch
 
-from ferrule import _compat, _effects, _layouts, _lowering, _rewrites, _source
+from ferrule import _compat, _compat_library, _effects, _layouts, _lowering, _rewrites, _source
 from ferrule._compat import Operator
 from ferrule._compat_measured import may_match, symbols_in
 from ferrule._errors import Cause, Error, UnsupportedError, refusal, summary
@@ -153,6 +153,8 @@ class Recorder(_compat.TorchDispatchMode):
 
     def _dispatch(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if not isinstance(operator, Operator):
+            if (plain := _compat_library.write_to_copies(operator)) is not None:
+                return self.expand(None, plain, args, kwargs)
             self.refuse(operator.name(), "this higher-order operator is not supported")
         if operator in (aten.lift_fresh.default, aten.lift_fresh_copy.default):
             return self._literal(args[0])
