@@ -179,3 +179,52 @@ class Program:
 
     def profile(self, inputs: Sequence[Any], threads: int, /) -> list[tuple[str, float]]:
         """Runs once, like `run`, and returns the label and the seconds of each step."""
+
+@final
+class Tensor:
+    """Memory with a dtype and a layout, and a DLPack producer. It keeps the memory alive."""
+
+    def __new__(cls, producer: Any, /) -> Tensor:
+        """Consumes a DLPack capsule, or asks the producer for one. Raises BufferError."""
+
+    @property
+    def dtype(self) -> str:
+        """As torch names it: "float32"."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In elements."""
+
+    @property
+    def address(self) -> int: ...
+    @property
+    def readonly(self) -> bool:
+        """Also true if the producer gave a copy, since a write would not reach its original."""
+
+    def tobytes(self) -> bytes:
+        """The elements in row-major order."""
+
+    def __dlpack__(
+        self,
+        *,
+        stream: None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+def tensor_at(
+    owner: object,
+    address: int,
+    dtype: str,
+    shape: Sequence[int],
+    strides: Sequence[int] | None = None,
+    readonly: bool = False,
+) -> Tensor:
+    """A view of memory that is valid as long as `owner` lives. Its extent is not checked."""
+
+def copy(target: Tensor, source: Tensor, /) -> None:
+    """Between tensors of one dtype and shape that do not overlap. Releases the GIL."""

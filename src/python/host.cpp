@@ -30,14 +30,6 @@ std::string shortName(DLDataType type) {
   }
 }
 
-Ref toTuple(const int64_t* numbers, int32_t count) {
-  Ref tuple = own(PyTuple_New(count));
-  for (int32_t index = 0; index < count; ++index) {
-    PyTuple_SetItem(tuple.get(), index, check(PyLong_FromLongLong(numbers[index])));
-  }
-  return tuple;
-}
-
 bool hasLayout(const DLTensor& tensor, const DLTensor& layout) {
   if (tensor.device.device_type != kDLCPU || tensor.dtype.code != layout.dtype.code ||
       tensor.dtype.bits != layout.dtype.bits) {

@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "python/compiler.h"
+#include "python/tensor.h"
 
 namespace ferrule::python {
 namespace {
@@ -43,6 +44,7 @@ int initialize(PyObject* module) {
     state.hostType = addType(module, hostSpec());
     state.storeType = addType(module, storeSpec());
     addType(module, programSpec());
+    state.tensorType = addType(module, tensorSpec());
   });
 }
 
@@ -98,6 +100,8 @@ PyMODINIT_FUNC PyInit__native() {  // NOLINT(bugprone-reserved-identifier)
       method("instruction_sets", instructionSets, METH_NOARGS),
       method("checksum", checksum, METH_VARARGS),
       method("requirements", requirements, METH_VARARGS),
+      method("tensor_at", tensorAt, METH_VARARGS | METH_KEYWORDS),
+      method("copy", copyTensor, METH_VARARGS),
       method("compiler_id", compilerId, METH_NOARGS),
       method("operators", operators, METH_NOARGS),
       method("compile", compile, METH_VARARGS | METH_KEYWORDS),

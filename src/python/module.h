@@ -15,6 +15,7 @@ struct ModuleState {
   std::array<PyObject*, FERRULE_KERNEL_ERROR + 1> errorByStatus;
   PyTypeObject* hostType;
   PyTypeObject* storeType;
+  PyTypeObject* tensorType;
 
   static ModuleState& of(PyObject* module) {
     return *static_cast<ModuleState*>(PyModule_GetState(module));
@@ -53,6 +54,7 @@ struct ModuleState {
 PyType_Spec& hostSpec();
 PyType_Spec& storeSpec();
 PyType_Spec& programSpec();
+PyType_Spec& tensorSpec();
 
 PyObject* requirements(PyObject* module, PyObject* arguments);
 

@@ -49,6 +49,14 @@ inline Ref toPython(std::string_view text) {
   return own(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
 }
 
+inline Ref toTuple(const int64_t* numbers, size_t count) {
+  Ref tuple = own(PyTuple_New(static_cast<Py_ssize_t>(count)));
+  for (Py_ssize_t index = 0; std::cmp_less(index, count); ++index) {
+    PyTuple_SetItem(tuple.get(), index, check(PyLong_FromLongLong(numbers[index])));
+  }
+  return tuple;
+}
+
 /// str(object)
 inline std::string toText(PyObject* object) {
   const Ref text = own(PyObject_Str(object));

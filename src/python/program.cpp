@@ -1,10 +1,9 @@
 // The class Program, whose `run` is the path of every call of a compiled model.
 #include <algorithm>
-#include <chrono>
-#include <optional>
 #include <vector>
 
 #include "python/host.h"
+#include "python/interrupts.h"
 #include "python/module.h"
 #include "python/store.h"
 #include "runtime/private_api.h"
@@ -131,19 +130,7 @@ class Call {
     return status;
   }
 
-  /// Lets Ctrl-C end a loop. Taking the GIL can mean a wait, so it looks only now and then.
-  static int isInterrupted(void* context) {
-    constexpr std::chrono::milliseconds kInterval(100);
-    Call& call = of(context);
-    const auto now = std::chrono::steady_clock::now();
-    if (!call.lastLook_) call.lastLook_ = now;
-    if (now - *call.lastLook_ < kInterval) return 0;
-    call.lastLook_ = now;
-    call.gil_.acquire();
-    const int status = PyErr_CheckSignals();
-    call.gil_.release();
-    return status;
-  }
+  static int isInterrupted(void* context) { return of(context).interrupts_.poll(of(context).gil_); }
 
   static void parallelFor(void* context, int32_t workers, ferrule_work work, void* argument) {
     of(context).program_.host->parallelFor(workers, work, argument);
@@ -199,7 +186,7 @@ class Call {
   std::vector<Ref> capsules_;
   Ref results_;
   Ref times_;
-  std::optional<std::chrono::steady_clock::time_point> lastLook_;
+  Interrupts interrupts_;
 };
 
 PyObject* newProgram(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {

@@ -1,0 +1,33 @@
+// The class Tensor: memory with a layout, which consumes and produces DLPack capsules.
+#pragma once
+
+#include <dlpack/dlpack.h>
+
+#include <memory>
+#include <vector>
+
+#include "python/object.h"
+
+namespace ferrule::python {
+
+struct Tensor {
+  /// Keeps the memory alive. Any thread may drop it, with or without the GIL.
+  std::shared_ptr<void> owner;
+  std::byte* data = nullptr;
+  DLDataType dtype = {};
+  std::vector<int64_t> sizes;
+  std::vector<int64_t> strides;
+  /// A write is forbidden, or would not reach the producer's original.
+  bool readOnly = false;
+
+  /// Takes over a tensor from the runtime.
+  static Tensor adopt(DLManagedTensorVersioned* managed);
+
+  /// Points into this object.
+  DLTensor view();
+};
+
+PyObject* tensorAt(PyObject* module, PyObject* arguments, PyObject* keywords);
+PyObject* copyTensor(PyObject* module, PyObject* arguments);
+
+}  // namespace ferrule::python
