@@ -202,8 +202,9 @@ FERRULE_API void ferrule_runner_free(ferrule_runner* runner);
 
 /* Runs the model on one tensor for each of its inputs, and stores one for each of its outputs.
  *
- * An input is used in place if the model was compiled for its strides. Otherwise it is copied, and
- * copied back if it is written. If an input is refused, nothing has been written.
+ * An input is used in place if the model was compiled for its strides and its elements are aligned.
+ * Otherwise it is copied, and copied back if it is written; but where a copy could change the
+ * results, other strides are refused. If an input is refused, nothing has been written.
  *
  * The caller passes each output to ferrule_tensor_free, or hands it to a DLPack consumer. Outputs
  * outlive the runner and share no memory with inputs or state. On failure they are all NULL.

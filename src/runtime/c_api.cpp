@@ -1,4 +1,4 @@
-// The functions of ferrule/runtime.h.
+// The functions of ferrule/runtime.h, up to models and runners.
 #include <cstdlib>
 #include <memory>
 
@@ -6,28 +6,11 @@
 #include "runtime/boundary.h"
 #include "runtime/handles.h"
 #include "runtime/isa.h"
+#include "runtime/options.h"
 
 using namespace ferrule::runtime;
 
 namespace {
-
-constexpr int32_t kMaxThreads = 4096;
-
-ferrule_options withDefaults(const ferrule_options* given) {
-  if (given == nullptr) return {.struct_size = sizeof(ferrule_options), .threads = 1};
-  if (given->struct_size != sizeof(ferrule_options)) {
-    throw Failure(FERRULE_INVALID_ARGUMENT, "expected 'options.struct_size' to be ",
-                  sizeof(ferrule_options), ", got ", given->struct_size,
-                  "; it is unset, or this library is older than the host's header");
-  }
-  if (given->threads < 0 || given->threads > kMaxThreads) {
-    throw Failure(FERRULE_INVALID_ARGUMENT, "expected from 1 to ", kMaxThreads, " threads, got ",
-                  given->threads);
-  }
-  ferrule_options options = *given;
-  if (options.threads == 0) options.threads = 1;
-  return options;
-}
 
 const TensorSpec* findInput(const ferrule_program* program, const char* name, size_t index) {
   if (program == nullptr || name == nullptr) return nullptr;

@@ -1,16 +1,21 @@
 // The Linux implementation of os.h.
 #include "runtime/os.h"
 
+#include <fcntl.h>
 #include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
+#include <charconv>
+#include <chrono>
 #include <cstring>
 
 #include "runtime/checked.h"
@@ -47,6 +52,42 @@ Pages hugePages(int64_t bytes) {
   return {aligned, Unmap{static_cast<size_t>(length)}};
 }
 
+class Descriptor {
+ public:
+  /// Without O_NONBLOCK, opening a pipe would wait for a writer.
+  explicit Descriptor(const char* path)
+      : number_(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() {
+    if (number_ >= 0) close(number_);
+  }
+
+  int number() const { return number_; }
+
+ private:
+  int number_;
+};
+
+[[noreturn]] void failOnFile(std::string_view action) {
+  const int error = errno;
+  throw Failure(error == ENOMEM ? FERRULE_OUT_OF_MEMORY : FERRULE_FILE_ERROR, "cannot ", action,
+                " the file: ", std::strerror(error));
+}
+
+/// A container's share of the processors, rounded up, or 0 if it has no limit.
+int64_t processorQuota() {
+  const Descriptor file("/sys/fs/cgroup/cpu.max");
+  std::array<char, 64> text = {};
+  if (file.number() < 0 || read(file.number(), text.data(), text.size() - 1) <= 0) return 0;
+  int64_t time = 0;
+  int64_t period = 0;
+  const char* last = &text.back();
+  const char* space = std::from_chars(text.data(), last, time).ptr;
+  std::from_chars(std::min(space + 1, last), last, period);
+  return time > 0 && period > 0 ? (time - 1) / period + 1 : 0;
+}
+
 }  // namespace
 
 void Unmap::operator()(std::byte* address) const noexcept { munmap(address, bytes); }
@@ -72,6 +113,45 @@ Pages mapCode(std::span<const uint8_t> code) {
                   std::strerror(errno), "); this process must be allowed to generate code");
   }
   return pages;
+}
+
+Mapping mapFile(const char* path) {
+  const Descriptor file(path);
+  struct stat status = {};
+  if (file.number() < 0 || fstat(file.number(), &status) != 0) failOnFile("open");
+  if (!S_ISREG(status.st_mode)) {
+    throw Failure(FERRULE_FILE_ERROR, "expected a regular file, got ",
+                  S_ISDIR(status.st_mode) ? "a directory" : "a pipe or a device");
+  }
+  const auto bytes = static_cast<size_t>(status.st_size);
+  if (bytes == 0) return {};
+  void* address = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, file.number(), 0);
+  if (address == MAP_FAILED) failOnFile("map");
+  preferHugePages(address, status.st_size);
+  return {{static_cast<std::byte*>(address), Unmap{bytes}}, bytes};
+}
+
+void prefault(std::span<const uint8_t> bytes) {
+  constexpr int kPopulateRead = 22;  // since Linux 5.14; before that, the faults just happen
+  const size_t before = reinterpret_cast<uintptr_t>(bytes.data()) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<uint8_t*>(bytes.data()) - before, before + bytes.size(), kPopulateRead);
+}
+
+int32_t processors() {
+  cpu_set_t allowed;
+  int64_t count = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
+                      ? CPU_COUNT(&allowed)
+                      : sysconf(_SC_NPROCESSORS_ONLN);
+  if (const int64_t quota = processorQuota(); quota > 0) count = std::min(count, quota);
+  return static_cast<int32_t>(std::max<int64_t>(count, 1));
+}
+
+int64_t randomSeed() {
+  // The clock serves where the system call is forbidden.
+  int64_t seed = std::chrono::steady_clock::now().time_since_epoch().count();
+  constexpr int kWithoutWaiting = 1;
+  syscall(SYS_getrandom, &seed, sizeof(seed), kWithoutWaiting);
+  return seed;
 }
 
 void yield() { sched_yield(); }

@@ -29,6 +29,22 @@ void preferHugePages(void* memory, int64_t bytes);
 /// A copy of `code` that can be executed and cannot be written.
 Pages mapCode(std::span<const uint8_t> code);
 
+struct Mapping {
+  Pages pages;  ///< null if there are no bytes
+  size_t bytes = 0;
+};
+
+/// A regular file, read-only. Its pages are shared with every process that maps it.
+Mapping mapFile(const char* path);
+
+/// Maps these bytes' pages in one go, which costs less than a fault for each few.
+void prefault(std::span<const uint8_t> bytes);
+
+/// How many processors this process may use, by its affinity and its control group's quota.
+int32_t processors();
+
+int64_t randomSeed();
+
 void yield();
 
 /// Sleeps unless `word` differs from `value`. May return early.

@@ -36,7 +36,7 @@ int64_t floorDivide(int64_t a, int64_t b) {
   return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
 }
 
-int64_t evaluate(const SizeOp& op, const Sizes& sizes) {
+int64_t valueOf(const SizeOp& op, const Sizes& sizes) {
   const std::vector<int64_t>& earlier = sizes.values;
   switch (op.kind) {
     case SizeOp::Kind::Constant:
@@ -108,30 +108,19 @@ Mismatch matchStrides(const Entry& entry, Inputs inputs, const Sizes& sizes) {
   return std::nullopt;
 }
 
-void checkOverlap(const Entry& entry, Inputs inputs) {
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    const TensorSpec& spec = entry.inputs[index];
-    if (!spec.written) continue;
-    if (mayOverlapItself(inputs[index])) {
-      throw Failure(FERRULE_OVERLAP, subjectOf(spec),
-                    " is written to, but its elements overlap in memory (sizes ",
-                    sizesOf(inputs[index]), ", strides ", stridesOf(inputs[index]),
-                    "); pass a clone");
-    }
-    for (size_t other = 0; other < inputs.size(); ++other) {
-      if (other == index || !mayOverlap(inputs[index], inputs[other])) continue;
-      throw Failure(FERRULE_OVERLAP, subjectOf(spec), " is written to, but overlaps ",
-                    subjectOf(entry.inputs[other]), " in memory; pass a clone of one of them");
-    }
-  }
-}
-
 }  // namespace
 
 std::vector<int64_t> Sizes::operator[](std::span<const SizeRef> sizes) const {
   std::vector<int64_t> result(sizes.size());
   std::ranges::transform(sizes, result.begin(), [&](SizeRef size) { return values[size]; });
   return result;
+}
+
+void Sizes::evaluate(std::span<const SizeOp> operations) {
+  values.resize(operations.size());
+  for (size_t position = 0; position < operations.size(); ++position) {
+    values[position] = valueOf(operations[position], *this);
+  }
 }
 
 Signature::Signature(const Entry& entry) : entry_(&entry) {
@@ -180,7 +169,7 @@ void Signature::findLateSizes() {
 
 void Signature::measure(size_t symbol, int64_t value, Sizes& sizes) const {
   sizes.symbols[symbol] = value;
-  for (const SizeRef size : lateSizes_) sizes.values[size] = evaluate(entry_->sizes[size], sizes);
+  for (const SizeRef size : lateSizes_) sizes.values[size] = valueOf(entry_->sizes[size], sizes);
 }
 
 Mismatch Signature::readSymbols(Inputs inputs, int threads, Sizes& sizes) const {
@@ -217,18 +206,62 @@ Mismatch Signature::matchStrideSymbols(Inputs inputs) const {
   return std::nullopt;
 }
 
+void Signature::checkOverlap(Inputs inputs) const {
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const TensorSpec& spec = entry_->inputs[index];
+    if (!spec.written) continue;
+    if (mayOverlapItself(inputs[index])) {
+      throw Failure(FERRULE_OVERLAP, subjectOf(spec),
+                    " is written to, but its elements overlap in memory (sizes ",
+                    sizesOf(inputs[index]), ", strides ", stridesOf(inputs[index]),
+                    "); pass a clone");
+    }
+    for (size_t other = 0; other < inputs.size(); ++other) {
+      if (other == index || !mayOverlap(inputs[index], inputs[other])) continue;
+      throw Failure(FERRULE_OVERLAP, subjectOf(spec), " is written to, but overlaps ",
+                    subjectOf(entry_->inputs[other]), " in memory; pass a clone of one of them");
+    }
+  }
+}
+
+bool Signature::chooseStrides(Inputs inputs, bool padded, Sizes& sizes) const {
+  if (readSymbols(inputs, 1, sizes)) return false;
+  sizes.evaluate(entry_->sizes);
+  if (matchSizes(*entry_, inputs, sizes)) return false;
+
+  // While a symbol is 0, so are the strides that are multiples of it, and their axes reach nowhere.
+  std::vector<Source> open;
+  for (const Source& source : fromStrides_) {
+    const TensorSpec& spec = entry_->inputs[source.input];
+    const auto expected = [&](size_t axis) { return sizes[spec.strides[axis]]; };
+    if (!padded && hasStrides(inputs[source.input], expected)) continue;
+    sizes.symbols[source.symbol] = 0;
+    open.push_back(source);
+  }
+  for (; !open.empty(); open.pop_back()) {
+    sizes.evaluate(entry_->sizes);
+    const TensorSpec& spec = entry_->inputs[open.back().input];
+    int64_t stride = padded ? 2 : 1;
+    for (size_t axis = 0; axis < spec.sizes.size(); ++axis) {
+      const int64_t steps = std::max<int64_t>(sizes[spec.sizes[axis]] - 1, 0);
+      stride = checkedAdd(stride, checkedMul(steps, sizes[spec.strides[axis]]));
+    }
+    const Symbol& symbol = entry_->symbols[open.back().symbol];
+    sizes.symbols[open.back().symbol] = std::clamp(stride, symbol.min, symbol.max);
+  }
+  sizes.evaluate(entry_->sizes);
+  return true;
+}
+
 Mismatch Signature::match(Inputs inputs, int threads, Sizes& sizes) const {
   checkTypes(*entry_, inputs);
   if (auto mismatch = readSymbols(inputs, threads, sizes)) return mismatch;
-  sizes.values.resize(entry_->sizes.size());
-  for (size_t position = 0; position < entry_->sizes.size(); ++position) {
-    sizes.values[position] = evaluate(entry_->sizes[position], sizes);
-  }
+  sizes.evaluate(entry_->sizes);
   if (auto mismatch = matchSizes(*entry_, inputs, sizes)) return mismatch;
   if (auto mismatch = matchGuards(*entry_, sizes)) return mismatch;
   if (auto mismatch = matchStrideSymbols(inputs)) return mismatch;
   if (auto mismatch = matchStrides(*entry_, inputs, sizes)) return mismatch;
-  checkOverlap(*entry_, inputs);
+  checkOverlap(inputs);
   return std::nullopt;
 }
 

@@ -19,6 +19,9 @@ struct Sizes {
 
   int64_t operator[](SizeRef size) const { return values[size]; }
   std::vector<int64_t> operator[](std::span<const SizeRef> sizes) const;
+
+  /// Computes `values` from `symbols`.
+  void evaluate(std::span<const SizeOp> operations);
 };
 
 /// Why inputs need another capture. It is returned, not thrown, since a host that holds several
@@ -34,6 +37,14 @@ class Signature {
 
   /// Fills `sizes`. Throws Failure for inputs that no capture of the same model would take.
   Mismatch match(std::span<const DLTensor> inputs, int threads, Sizes& sizes) const;
+
+  /// Fills `sizes` so that the entry's strides suit copies of the inputs, or returns false if the
+  /// inputs' sizes do not fit. A stride that may vary becomes the least that keeps the elements
+  /// apart, unless its input fits as it is. With `padded`, every such stride is one more than that.
+  bool chooseStrides(std::span<const DLTensor> inputs, bool padded, Sizes& sizes) const;
+
+  /// Throws Failure if an input that is written may share memory with itself or another.
+  void checkOverlap(std::span<const DLTensor> inputs) const;
 
   /// Sets a measured symbol, and the sizes that follow from it.
   void measure(size_t symbol, int64_t value, Sizes& sizes) const;

@@ -8,28 +8,6 @@ namespace {
 /// No memory lies below this. Torch gives a view of a tensor without memory its offset as address.
 constexpr uintptr_t kLowestAddress = 65536;
 
-/// As torch and NumPy spell it.
-std::string typeName(DLDataType type) {
-  const std::string width =
-      type.lanes == 1 ? toText(type.bits) : toText(type.bits, "x", type.lanes);
-  switch (type.code) {
-    case kDLInt:
-      return "int" + width;
-    case kDLUInt:
-      return "uint" + width;
-    case kDLFloat:
-      return "float" + width;
-    case kDLBfloat:
-      return "bfloat" + width;
-    case kDLComplex:
-      return "complex" + width;
-    case kDLBool:
-      return width == "8" ? "bool" : "bool" + width;
-    default:
-      return toText("DLPack type ", type.code, " of width ", width);
-  }
-}
-
 std::string deviceName(DLDevice device) {
   if (device.device_type == kDLCUDA) return toText("cuda:", device.device_id);
   return toText("DLPack device type ", static_cast<int>(device.device_type));
@@ -50,6 +28,27 @@ template <typename... Parts>
 
 void appendText(std::string& text, const Subject& subject) {
   text.append(subject.role).append(" '").append(subject.name).append("'");
+}
+
+std::string typeName(DLDataType type) {
+  const std::string width =
+      type.lanes == 1 ? toText(type.bits) : toText(type.bits, "x", type.lanes);
+  switch (type.code) {
+    case kDLInt:
+      return "int" + width;
+    case kDLUInt:
+      return "uint" + width;
+    case kDLFloat:
+      return "float" + width;
+    case kDLBfloat:
+      return "bfloat" + width;
+    case kDLComplex:
+      return "complex" + width;
+    case kDLBool:
+      return width == "8" ? "bool" : "bool" + width;
+    default:
+      return toText("DLPack type ", type.code, " of width ", width);
+  }
 }
 
 int64_t strideOf(const DLTensor& tensor, size_t axis) {

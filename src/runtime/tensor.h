@@ -21,6 +21,11 @@ struct Subject {
 
 void appendText(std::string& text, const Subject& subject);
 
+/// As torch and NumPy spell it.
+std::string typeName(DLDataType type);
+
+inline DLDataType dataType(ElementType type) { return {type.code, type.bits, 1}; }
+
 inline std::span<const int64_t> sizesOf(const DLTensor& tensor) {
   return {tensor.shape, static_cast<size_t>(tensor.ndim)};
 }

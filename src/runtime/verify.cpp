@@ -34,16 +34,7 @@ void verifySizes(const Entry& entry) {
   for (const Symbol& symbol : entry.symbols) {
     expect(symbol.min <= symbol.max, "a symbol has an empty range");
   }
-  for (size_t position = 0; position < entry.sizes.size(); ++position) {
-    const SizeOp& op = entry.sizes[position];
-    expect(op.kind <= SizeOp::Kind::Max, "a size has an unknown operation");
-    if (op.kind == SizeOp::Kind::Symbol) {
-      expectBelow(op.a, entry.symbols.size() + 1, "symbol");
-    } else if (op.kind != SizeOp::Kind::Constant) {
-      expectBelow(op.a, position, "size");
-      expectBelow(op.b, position, "size");
-    }
-  }
+  verifySizeOps(entry.sizes, entry.symbols.size() + 1);
 }
 
 size_t countOf(Operand::Space space, const Entry& entry, const Program& program) {
@@ -102,6 +93,19 @@ void verifyEntry(const Entry& entry, const Program& program) {
 
 void failDamaged(std::string_view cause) {
   throw Failure(FERRULE_BAD_PROGRAM, "the program is damaged: ", cause, "; compile it again");
+}
+
+void verifySizeOps(std::span<const SizeOp> sizes, size_t symbols) {
+  for (size_t position = 0; position < sizes.size(); ++position) {
+    const SizeOp& op = sizes[position];
+    expect(op.kind <= SizeOp::Kind::Max, "a size has an unknown operation");
+    if (op.kind == SizeOp::Kind::Symbol) {
+      expectBelow(op.a, symbols, "symbol");
+    } else if (op.kind != SizeOp::Kind::Constant) {
+      expectBelow(op.a, position, "size");
+      expectBelow(op.b, position, "size");
+    }
+  }
 }
 
 void verify(const Program& program) {
