@@ -10,29 +10,40 @@ if TYPE_CHECKING:
     from ferrule._kernel.kernel import Kernel, kernel
     from ferrule._lowering import register_lowering
     from ferrule._module import Module, optimize
+    from ferrule._stored.arrays import SparseArrays
+    from ferrule._stored.loaded import LoadedModel, load
+    from ferrule._stored.reserved import write_weights
     from ferrule._verify import verify
 
 __all__ = [
     "Error",
     "Kernel",
+    "LoadedModel",
     "Module",
+    "SparseArrays",
     "UnsupportedError",
     "explain",
     "kernel",
+    "load",
     "optimize",
     "register_lowering",
     "verify",
+    "write_weights",
 ]
 
-# Imported on first use, because they import torch.
+# Imported on first use, because most import torch.
 _LAZY = {
     "Kernel": "ferrule._kernel.kernel",
+    "LoadedModel": "ferrule._stored.loaded",
     "Module": "ferrule._module",
+    "SparseArrays": "ferrule._stored.arrays",
     "explain": "ferrule._explain",
     "kernel": "ferrule._kernel.kernel",
+    "load": "ferrule._stored.loaded",
     "optimize": "ferrule._module",
     "register_lowering": "ferrule._lowering",
     "verify": "ferrule._verify",
+    "write_weights": "ferrule._stored.reserved",
 }
 
 

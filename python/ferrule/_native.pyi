@@ -6,6 +6,7 @@ passes through unchanged.
 """
 
 from collections.abc import Callable, Sequence
+from os import PathLike
 from typing import Any, final
 
 class Error(RuntimeError):
@@ -228,3 +229,35 @@ def tensor_at(
 
 def copy(target: Tensor, source: Tensor, /) -> None:
     """Between tensors of one dtype and shape that do not overlap. Releases the GIL."""
+
+@final
+class Model:
+    """An open `.ferrule` file; include/ferrule/runtime.h has the details."""
+
+    def __new__(
+        cls, path: str | PathLike[str], *, trust_weights: bool = False, describe: bool = False
+    ) -> Model:
+        """With `describe`, the file may be for any CPU, and the model has no runners."""
+
+    @property
+    def description(self) -> str:
+        """JSON."""
+
+    @property
+    def instruction_set(self) -> str | None: ...
+    def bind(self, name: str, tensor: Tensor, /) -> None:
+        """Copies a missing weight, before the model has runners."""
+
+@final
+class Runner:
+    """One copy of a Model's state."""
+
+    def __new__(cls, model: Model, threads: int) -> Runner:
+        """0 threads stands for the processors that this process may use."""
+
+    def run(self, inputs: Sequence[Any], host: Host = ..., threads: int = 0, /) -> list[Tensor]:
+        """Each input is a Tensor or one of the host's. It borrows `threads` of the host's pool."""
+
+    def state(self, index: int, /) -> Tensor: ...
+    def reset(self) -> None: ...
+    def seed(self, seed: int, /) -> None: ...

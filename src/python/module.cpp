@@ -45,6 +45,8 @@ int initialize(PyObject* module) {
     state.storeType = addType(module, storeSpec());
     addType(module, programSpec());
     state.tensorType = addType(module, tensorSpec());
+    state.modelType = addType(module, modelSpec());
+    addType(module, runnerSpec());
   });
 }
 

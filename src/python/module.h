@@ -16,6 +16,7 @@ struct ModuleState {
   PyTypeObject* hostType;
   PyTypeObject* storeType;
   PyTypeObject* tensorType;
+  PyTypeObject* modelType;
 
   static ModuleState& of(PyObject* module) {
     return *static_cast<ModuleState*>(PyModule_GetState(module));
@@ -55,6 +56,8 @@ PyType_Spec& hostSpec();
 PyType_Spec& storeSpec();
 PyType_Spec& programSpec();
 PyType_Spec& tensorSpec();
+PyType_Spec& modelSpec();
+PyType_Spec& runnerSpec();
 
 PyObject* requirements(PyObject* module, PyObject* arguments);
 
