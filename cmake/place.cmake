@@ -3,6 +3,8 @@
 execute_process(COMMAND ${CMAKE_COMMAND} -E compare_files ${FROM} ${TO}
                 RESULT_VARIABLE different OUTPUT_QUIET ERROR_QUIET)
 if(different)
+  cmake_path(GET TO PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${folder})
   file(COPY_FILE ${FROM} ${TO}.new.so)
   file(RENAME ${TO}.new.so ${TO})
 endif()

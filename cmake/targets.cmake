@@ -26,6 +26,17 @@ function(ferrule_component folder)
   endif()
 endfunction()
 
+# With FERRULE_IN_PLACE, each build copies the target to this path in python/ferrule.
+function(ferrule_place target file)
+  if(FERRULE_IN_PLACE)
+    add_custom_target(place_${target} ALL VERBATIM
+                      COMMAND ${CMAKE_COMMAND} -DFROM=$<TARGET_FILE:${target}>
+                              -DTO=${PROJECT_SOURCE_DIR}/python/ferrule/${file}
+                              -P ${PROJECT_SOURCE_DIR}/cmake/place.cmake
+                      DEPENDS ${target} COMMENT "Placing ${file} in python/ferrule")
+  endif()
+endfunction()
+
 # Links a component into a library that exports only `exports` and carries its own libstdc++.
 function(ferrule_product target kind component file exports)
   set(script ${PROJECT_BINARY_DIR}/${target}.map)
@@ -37,12 +48,5 @@ function(ferrule_product target kind component file exports)
   # The build id is the compiler's identity in the disk cache.
   target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc
                       LINKER:--version-script=${script},--as-needed,--build-id=sha1)
-  install(TARGETS ${target} LIBRARY DESTINATION ferrule)
-  if(FERRULE_IN_PLACE)
-    add_custom_target(place_${target} ALL VERBATIM
-                      COMMAND ${CMAKE_COMMAND} -DFROM=$<TARGET_FILE:${target}>
-                              -DTO=${PROJECT_SOURCE_DIR}/python/ferrule/${file}
-                              -P ${PROJECT_SOURCE_DIR}/cmake/place.cmake
-                      DEPENDS ${target} COMMENT "Placing ${file} in python/ferrule")
-  endif()
+  ferrule_place(${target} ${file})
 endfunction()

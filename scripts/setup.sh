@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Installs what a checkout lacks: Debian packages, .venv, and Ferrule as an editable package in it.
-# Usage: scripts/setup.sh test|lint|bench. Silent when nothing is missing.
+# Usage: scripts/setup.sh test|lint|bench|aarch64. Silent when nothing is missing.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-purpose=${1:?usage: scripts/setup.sh test|lint|bench}
+purpose=${1:?usage: scripts/setup.sh test|lint|bench|aarch64}
 venv=.venv/bin
 
 install_debian_packages() {
@@ -49,9 +49,14 @@ install_ferrule() {
 
 packages=(
   ca-certificates ccache cmake g++ git libgmock-dev libgtest-dev libmlir-22-dev libxxhash-dev
-  libzstd-dev lld lld-22 llvm-22-dev ninja-build python3-dev python3-venv zlib1g-dev
+  libzstd-dev lld lld-22 llvm-22-dev ninja-build nlohmann-json3-dev pkgconf python3-dev python3-venv
+  zlib1g-dev
 )
 [[ $purpose == lint ]] && packages+=(clang-22 clang-format-22 clang-tidy-22)
+if [[ $purpose == aarch64 ]]; then
+  packages+=(g++-aarch64-linux-gnu qemu-user)
+  purpose=test
+fi
 
 install_debian_packages "${packages[@]}"
 create_environment
