@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "compiler/remnants.h"
 #include "compiler/size_program.h"
 #include "kernel/plan/arena.h"
 
@@ -67,6 +68,7 @@ class Assembler {
     SizeProgram prepareSizes(prepare.sizes);
     addSteps(prepare, prepareSizes, true);
     if (!prepare.steps.empty()) program_.entries.push_back(std::move(prepare));
+    program_.remnants = findRemnants(graph_, plan_, prepared_, program_);
     return std::move(program_);
   }
 
