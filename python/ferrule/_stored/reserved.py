@@ -115,7 +115,7 @@ def _are_equal(a: _native.Tensor, b: _native.Tensor) -> bool:
 
 
 def _laid_out(entry: Entry, tensor: _native.Tensor) -> "array.array[int]":
-    memory = array.array("B", [0]) * entry["bytes"]
+    memory = array.array("B", [0]) * int(entry["bytes"])
     address = memory.buffer_info()[0]
     layout = entry["dtype"], entry["shape"], entry["strides"]
     _native.copy(_native.tensor_at(memory, address, *layout), tensor)

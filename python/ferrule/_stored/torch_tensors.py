@@ -72,7 +72,7 @@ def sparse_arrays(subject: str, tensor: torch.Tensor) -> SparseArrays:
 
 
 def dense(tensor: _native.Tensor) -> torch.Tensor:
-    return torch.from_dlpack(tensor.__dlpack__())  # type: ignore[attr-defined]
+    return torch.from_dlpack(tensor.__dlpack__())
 
 
 def sparse(parts: SparseArrays) -> torch.Tensor:
