@@ -8,6 +8,7 @@
 #include "codegen/cpu/linker.h"
 #include "codegen/cpu/mlir_text.h"
 #include "codegen/cpu/object_compiler.h"
+#include "codegen/headroom.h"
 
 namespace ferrule::codegen {
 namespace {
@@ -51,6 +52,8 @@ std::vector<std::string> compileObjects(const std::vector<kernel::Function>& fun
   std::vector<std::string> objects(chunks.size());
   std::atomic<size_t> next = 0;
   std::atomic<size_t> done = 0;
+  const auto threads = std::max<int64_t>(std::min<int64_t>(options.threads, std::ssize(chunks)), 1);
+  requireHeadroom(threads);
 
   const auto work = [&](bool reportsProgress) {
     try {
@@ -70,7 +73,7 @@ std::vector<std::string> compileObjects(const std::vector<kernel::Function>& fun
 
   // These futures wait for their threads when they are destroyed, after an exception too.
   std::vector<std::future<void>> helpers;
-  for (int i = 1; i < std::min<int64_t>(options.threads, std::ssize(chunks)); ++i) {
+  for (int i = 1; i < threads; ++i) {
     helpers.push_back(std::async(std::launch::async | std::launch::deferred, work, false));
   }
   if (!chunks.empty()) work(static_cast<bool>(options.progress));

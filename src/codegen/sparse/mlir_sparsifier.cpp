@@ -19,6 +19,7 @@
 #include <string_view>
 #include <variant>
 
+#include "codegen/headroom.h"
 #include "codegen/sparse/linalg_text.h"
 #include "support/error.h"
 
@@ -230,6 +231,7 @@ class MlirSparsifier : public kernel::Sparsifier {
   }
 
   mlir::OwningOpRef<mlir::ModuleOp> sparsify(const std::string& text) {
+    requireHeadroom();
     if (!context_) start();
     auto module = mlir::parseSourceString<mlir::ModuleOp>(text, mlir::ParserConfig(context_.get()));
     FERRULE_CHECK(module, "the generated MLIR is invalid:", diagnostics_);
