@@ -174,7 +174,9 @@ Sparse ordered(const Sparse& x, const Format& format, const Measurer& measure, S
     list.distinct = true;
   }
   if (!list.distinct) list = merged(list, within, format.block, measure, op);
-  return compressed(list, format.denseLevels);
+  if (!claimed || x.format != format) return compressed(list, format.denseLevels);
+  // Entries have moved only within their rows, so the positions still hold.
+  return {format, x.grid, x.positions.cast(DType::I64), {list.coordinates.back()}, list.values};
 }
 
 Sparse sparsified(const Tensor& dense, const Format& format, const Measurer& measure) {
