@@ -11,6 +11,7 @@ from ferrule._contract import Contract
 from ferrule._errors import Error
 from ferrule._signature import Signature
 from ferrule._snapshot import Snapshot
+from ferrule._sparse.exported import check_counts_unseen
 from ferrule._weights import Weights
 
 
@@ -29,6 +30,8 @@ class Example:
             kind = type(kwargs).__name__
             raise Error(f"kwargs must be a dict of example arguments, but is a {kind}")
         exported = model if isinstance(model, torch.export.ExportedProgram) else None
+        if exported is not None:
+            check_counts_unseen(exported)
         function: Any = model if exported is None else exported.module()
         if not callable(function):
             kind = type(model).__name__

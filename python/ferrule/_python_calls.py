@@ -14,6 +14,7 @@ from ferrule._control import Control
 from ferrule._lengths import Lengths
 from ferrule._measured_float import MeasuredFloat
 from ferrule._record import Recorder
+from ferrule._sparse import autocast as sparse_autocast
 from ferrule._sparse.construction import PYTHON_CONSTRUCTORS
 from ferrule._sparse.form import is_sparse
 from ferrule._sparse.traced import count_of
@@ -81,9 +82,13 @@ class PythonCalls(torch.overrides.TorchFunctionMode):
             return count_of(args[0])
         elif function in PYTHON_CONSTRUCTORS:
             function = PYTHON_CONSTRUCTORS[function]
+        elif function in sparse_autocast.PRODUCTS:
+            args, kwargs = sparse_autocast.cast(function, args, kwargs or {})
         elif function in _COMPRESS:
             function = _row_positions
         elif function is _Tensor.tolist:
+            if is_sparse(args[0]):
+                recorder.refuse("Tensor.tolist", "the tensor is sparse; call to_dense() first")
             with self:
                 return _nested_items(args[0])
         elif function in _ITEM:

@@ -48,6 +48,12 @@ FAMILIES = {
         S.expand(2, 6, 6)
         torch.cat([S, T], 1)
         torch.stack([S, T])
+        S.unsqueeze(0).movedim((0, 1), (2, 0))
+        S.unbind(1)[4]
+        torch.vstack([S, T[0]])
+        torch.hstack([S, T])
+        torch.dstack([S, T])
+        S[1].expand_as(D)
     """,
     "functions": """
         -S
@@ -72,6 +78,7 @@ FAMILIES = {
         F.dropout(S, 0.5, training=False)
         torch.where(S > 0, S, 0)
         S.masked_fill(D > 0, 0)
+        S.clone().floor_divide_(torch.tensor(2))
     """,
     "pairs": """
         ~S + T
@@ -122,6 +129,8 @@ FAMILIES = {
         S.all(1)
         torch.sparse.softmax(S, 1) | stored_softmax(S, M, 1)
         torch.sparse.log_softmax(S, 0) | stored_softmax(S, M, 0, torch.log_softmax)
+        S.sqrt().nansum(0)
+        S.dist(T)
     """,
     "products": """
         S @ D
@@ -163,6 +172,7 @@ FAMILIES = {
         torch.einsum("ij,ji", S, T)
         torch.einsum("ij,k->ikj", S.to_sparse_csc(), v)
         torch.einsum("ij,jk,ki->", S, T, S)
+        torch.tensordot(S, B, ([0], [-1]))
     """,
 }
 

@@ -242,6 +242,33 @@ def test_malformed_arguments_are_reported(layout, spmm):
     assert_matches(spmm(good, X), good.to_dense() @ X)
 
 
+def test_a_product_in_a_branch_does_not_stand_for_the_check():
+    def model(s, x):
+        return torch.cond(x.sum() < 0, lambda: s @ x, lambda: x[:6] * 2, ()), -s
+
+    fast = ferrule.optimize(model, (matrix(CSR), X))
+    with pytest.raises(ferrule.Error, match="argument 's' is a malformed"):
+        fast(with_arrays(matrix(CSR), BAD_INDICES[0]), X)
+
+
+class Mean(nn.Module):
+    def __init__(self, count):
+        super().__init__()
+        self.count = count
+
+    def forward(self, s):
+        return s @ X / self.count(s)
+
+
+def test_an_export_that_has_read_the_count_is_refused():
+    s, other = matrix(CSR), matrix(CSR, 9)
+    fast = ferrule.optimize(torch.export.export(Mean(len), (s,)), (s,))
+    assert_matches(fast(other), Mean(len)(other))
+    for count in (lambda s: s._nnz(), lambda s: s.values().numel()):
+        with pytest.raises(ferrule.Error, match="fixes at 0; pass the model itself"):
+            ferrule.optimize(torch.export.export(Mean(count), (s,)), (s,))
+
+
 def test_malformed_examples_and_weights_never_reach_eager():
     short, outside = (with_arrays(matrix(CSR), x[0]) for x in (BAD_SIZES, BAD_INDICES))
     with pytest.raises(ferrule.Error, match=r"'s' is a malformed.*do not fit its shape \[6, 8\]"):

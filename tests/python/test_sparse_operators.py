@@ -227,12 +227,48 @@ def test_a_factor_of_zero_treats_nan_as_eager_does():
 
 
 def test_unsorted_columns_from_eagers_product_are_accepted():
-    square = Kind("csr").make([6, 6], 14)
-    given = {**operands("csr"), "S": square @ square}
-    expressions = ["S + T", "S * T", "S @ T", "S[:, 1:4]", "S.to_sparse_csc()", "S.amax(0)"]
-    results = compile_together(expressions, given)(given)
-    for expression, actual in zip(expressions, results, strict=True):
-        assert_same_elements(actual, evaluate_densely(expression, given), expression)
+    given = operands("csr")
+    positions, columns, values = arrays(given["S"])
+    backwards = (torch.repeat_interleave(positions.diff()) * 6 - columns).argsort()
+    given["S"] = rebuilt(given["S"], [positions, columns[backwards], values[backwards]], False)
+    cases = [
+        *("S + T", "S * T", "S @ T", "S[:, 1:4]", "S.to_sparse_csc()", "S.amax(0)", "S.t()[:, 1]"),
+        *("S.to_sparse() + T", "S.to_sparse()[1:]", "S.to_sparse().to_sparse_csr() @ v"),
+        "T.to_sparse().sparse_mask(S) | T * M",
+        "torch.sparse.softmax(S.to_sparse(), 1) @ D | stored_softmax(S, M, 1) @ D",
+    ]
+    cases = [case.split(" | ") for case in cases]
+    results = compile_together([case[0] for case in cases], given)(given)
+    for case, actual in zip(cases, results, strict=True):
+        assert_same_elements(actual, evaluate_densely(case[-1], given), case[0])
+
+
+def test_a_list_of_a_matrix_has_indices_of_its_own():
+    def shift(matrix, other):
+        first, second = matrix.to_sparse(), other.to_sparse()
+        matrix.col_indices().add_(1)
+        second._indices()[1].add_(1)
+        return first.to_dense(), second.to_dense(), matrix.to_dense(), other.to_dense()
+
+    check(shift, *(F.pad(small([3, 3]), (0, 1)).to_sparse_csr() for _ in range(2)))
+
+
+def test_a_sum_or_product_in_place_leaves_the_old_values_of_a_list():
+    def scale(indices, values):
+        built = torch.sparse_coo_tensor(indices, values, (4, 4), is_coalesced=True)
+        before = built.mul_(2)._values()
+        return built.mul_(3).to_dense(), before
+
+    check(scale, *arrays(Kind("coo").make([4, 4], 5)))
+
+
+def test_autocast_reaches_the_products_that_it_does_in_eager():
+    def multiply(a, x):
+        square = torch.sparse.mm(a, a).to_dense()
+        return torch.sparse.mm(a, x @ x), torch.sparse.addmm(x, a, x), a.mv(x[0]), square
+
+    with torch.autocast("cpu", torch.bfloat16):
+        check(multiply, Kind("coo").make([4, 4], 5), small([4, 4]))
 
 
 def test_branches_and_loops_use_sparse_tensors_from_outside():
@@ -279,6 +315,9 @@ def twice(x: torch.Tensor) -> torch.Tensor:
         (lambda S, D: torch.cond(D.sum() > 0, lambda: -S, lambda: S * 2, ()), "cannot carry"),
         (lambda S, D: S[1].mul_(2), "through a slice of a sparse tensor"),
         (lambda S, D: (S[1:], S.neg_()), "through a slice of a sparse tensor"),
+        (lambda S, D: S[1:].add_(S[:5]), "stored in a view"),
+        (lambda S, D: S.t().add_(S), "stored in a view"),
+        (lambda S, D: (X := S * 2, X[1:], X.zero_()), "a tensor that has slices"),
         (lambda S, D: S.__setitem__((1, 2), 5), "Cannot assign"),
         (lambda S, D: S @ D[:1], "cannot be multiplied"),
         (lambda S, D: S @ D.double(), "float32 and torch.float64"),

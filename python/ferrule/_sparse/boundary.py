@@ -34,7 +34,8 @@ class Stored(NamedTuple):
 
 def describe(form: Form, index_dtype: torch.dtype) -> str:
     blocks = f", blocks of {[*form.block]}" * bool(form.block)
-    return f"layout {form.layout}{blocks}{', uncoalesced' * (not form.coalesced)}, {index_dtype} indices"
+    order = "" if form.coalesced else ", uncoalesced"
+    return f"layout {form.layout}{blocks}{order}, {index_dtype} indices"
 
 
 def unpacker(argument: Stored, takes_trivial: bool) -> Unpacker:

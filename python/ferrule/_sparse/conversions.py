@@ -51,6 +51,8 @@ def _to_sparse(
         return storage.as_coo(tensor)
     if form == tensor.form:
         return tensor
+    if (rows := primitives.as_rows(tensor)).form == form:
+        return storage.with_values(rows, rows.stored, tensor.index_dtype)
     result = storage.to_form(tensor, form, tensor.index_dtype)
     if tensor.form == storage.coo_form(2, dense) and layout is torch.sparse_csr:
         # The order stays, and eager shares the values.

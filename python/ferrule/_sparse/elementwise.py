@@ -48,15 +48,22 @@ _DENSE_REMEDY = "it does not keep zero, so its result is not sparse; call to_den
 def rule_for(operator: Operator) -> Rule | None:
     _, name, overload = str(operator).split(".")
     if _compat.is_mutating(operator):
+        overload = "default" if operator is aten.floor_divide_.Tensor else overload
         pure = getattr(getattr(aten, _IN_PLACE.get(name, name[:-1]), None), overload, None)
         if pure is None or _compat.is_mutating(pure) or rule_for(pure) is None:
             return None
         return functools.partial(_in_place, pure)
     untagged = name in _UNTAGGED or f"{name}.{overload}" in _UNTAGGED
     pointwise = untagged or torch.Tag.pointwise in operator.tags
-    if not pointwise or torch.Tag.nondeterministic_seeded in operator.tags or name == "frexp":
+    is_random = torch.Tag.nondeterministic_seeded in operator.tags
+    if not pointwise or is_random or name in ("frexp", "equal"):  # neither gives one tensor
         return None
     return functools.partial(_out_of_place, operator)
+
+
+def _name(operator: Operator) -> str:
+    name: str = operator.overloadpacket.__name__
+    return _ALIASES.get(name, name)
 
 
 def _out_of_place(operator: Operator, *args: Any, **kwargs: Any) -> torch.Tensor:
@@ -74,7 +81,9 @@ def _in_place(pure: Operator, *args: Any, **kwargs: Any) -> Any:
         return target.copy_(storage.densify(result))
     if not isinstance(result, Traced):
         refuse(_DENSE_REMEDY)
-    if pattern is target:
+    # Eager gives a COO tensor new values in a sum or product, and leaves the old ones alone.
+    renews = target.form.is_coo and _name(pure) in ("add", "sub", "mul")
+    if pattern is target and not (renews and storage.is_replaceable(target)):
         target.stored.copy_(values)
         return target
     if not target.form.is_coo:
@@ -89,9 +98,7 @@ def _apply(
     operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> tuple[Traced | None, torch.Tensor, torch.dtype | None]:
     """A tensor with the result's pattern, or None if it is dense; its values; its index dtype."""
-    name = operator.overloadpacket.__name__
-    name = _ALIASES.get(name, name)
-    alpha = kwargs.get("alpha")
+    name, alpha = _name(operator), kwargs.get("alpha")
     if name in ("add", "sub") and isinstance(alpha, float) and not math.isfinite(alpha):
         return _apply(operator, [args[0], args[1] * alpha], {})  # it must not meet unstored zeros
     tensors = find(torch.Tensor, [*args, *kwargs.values()])
@@ -230,8 +237,9 @@ def _sparse_mask(tensor: torch.Tensor, mask: torch.Tensor) -> Traced:
         return found  # here eager drops the entries that only the mask has
     if found.form.dense < mask.form.dense:
         return found
-    _, values = primitives.align(mask, found, True, mask.form, torch.int64, mask.count)
-    return storage.with_values(mask, values, torch.int64)
+    # The values come in sorted order, which the columns of the mask itself may lack.
+    pattern, values = primitives.align(mask, found, True, mask.form, torch.int64, mask.count)
+    return storage.with_values(pattern, values, copy=False)
 
 
 @rule("dropout")

@@ -61,9 +61,29 @@ def enter(
     return tensor
 
 
-def indices_are_written(tensor: Traced) -> bool:
+def _are_written(arrays: Sequence[torch.Tensor]) -> bool:
     recorder = current_recorder()
-    return any(recorder.value(array).root in recorder.written for array in tensor.arrays[:-1])
+    return any(recorder.value(array).root in recorder.written for array in arrays)
+
+
+def indices_are_written(tensor: Traced) -> bool:
+    return _are_written(tensor.arrays[:-1])
+
+
+def rows_of(tensor: Traced) -> Sequence[torch.Tensor] | None:
+    """The earliest positions and columns that give its entries, if it is or was a CSR matrix."""
+    own = tensor.arrays[:-1]
+    if tensor.rows is not None and not _are_written([*tensor.rows, *own]):
+        return tensor.rows
+    return own if tensor.layout is torch.sparse_csr and not tensor.form.batch else None
+
+
+def as_rows(tensor: Traced) -> Traced:
+    """Operators take the CSR matrix: its schedules are faster, and its columns may be unsorted."""
+    if tensor.rows is None or (rows := rows_of(tensor)) is None:
+        return tensor
+    form = tensor.form._replace(layout=torch.sparse_csr)
+    return Traced(form, tensor.shape, [*rows, tensor.stored], tensor.origin)
 
 
 def origin_of(tensor: Traced) -> str | None:
@@ -173,6 +193,7 @@ def _operand(recorder: "Recorder", item: Any) -> Any:
         return [_operand(recorder, part) for part in item]
     if not isinstance(item, Traced):
         return item
+    item = as_rows(item)
     value = SparseValue(item.dtype, item.shape, item.form.levels(), item.count)
     recorder.append(_OPERATORS.assemble.default, [item.arrays, origin_of(item)], {}, [value])
     return value

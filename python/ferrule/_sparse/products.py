@@ -250,6 +250,19 @@ def _einsum(equation: str, tensors: Sequence[torch.Tensor], *, path: Any = None)
     return primitives.contract_sparse(operands, text, _product_form(first, len(result)))
 
 
+@rule("tensordot")
+def _tensordot(
+    a: torch.Tensor, b: torch.Tensor, dims_a: Sequence[int], dims_b: Sequence[int]
+) -> Any:
+    assume(a.dtype == b.dtype, f"the operands of a product are {a.dtype} and {b.dtype}")
+    left, right = list(range(a.dim())), list(range(a.dim(), a.dim() + b.dim()))
+    for first, second in zip(dims_a, dims_b, strict=True):
+        right[storage.axis_of(second, b.dim())] = storage.axis_of(first, a.dim())
+    assume(len({*left, *right}) == len(left + right) - len(dims_a), "a dimension appears twice")
+    result = [label for label in left + right if (label in left) != (label in right)]
+    return _einsum(primitives.equation([left, right], result), [a, b])
+
+
 def _is_permutation(labels: Sequence[Hashable], result: Sequence[Hashable]) -> bool:
     return len(labels) == len(result) and set(labels) == set(result)
 

@@ -91,6 +91,12 @@ def _sum(tensor: Traced, dim: Dims = None, keepdim: bool = False, *, dtype: Any 
     return _keep(_fold(tensor, axes, "sum", 1 if tensor.form.is_coo else 2), axes, keepdim)
 
 
+@rule("nansum")
+def _nansum(tensor: Traced, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
+    numbers: Any = tensor.nan_to_num(0.0, math.inf, -math.inf)
+    return _sum(numbers, None if dim == [] else dim, keepdim, dtype=dtype)
+
+
 @rule("_sparse_sum")
 def _sparse_sum(tensor: Traced, dim: Dims = None, *, dtype: Any = None) -> Any:
     """Unlike `sum`, it keeps the dtype of integers unless it takes the total."""
@@ -190,6 +196,11 @@ def _norm(
     else:  # for a negative order, eager too takes the stored entries alone
         result = _fold(magnitudes**order, axes, "sum") ** (1 / order)
     return _keep(result.to(dtype), axes, keepdim)
+
+
+@rule("dist")
+def _distance(a: torch.Tensor, b: torch.Tensor, order: Any = 2) -> Any:
+    return torch.linalg.vector_norm(a - b, order)
 
 
 @rule("frobenius_norm")

@@ -37,17 +37,20 @@ def _permute(tensor: Traced, dims: Sequence[int]) -> Traced:
     if tensor.form.is_coo or sorted(batch) != list(range(form.batch)):
         tensor = storage.as_coo(tensor)
         indices, values = tensor.arrays
-        moved = torch.stack([indices[axis] for axis in order[:outer]])
         values = values.permute(0, *(axis - outer + 1 for axis in order[outer:]))
-        in_order = tensor.form.coalesced and order[:outer] == list(range(outer))
-        return storage.coo(tensor, sizes, moved, values, in_order)
+        if order[:outer] == list(range(outer)):
+            return storage.with_values(tensor, values)
+        moved = torch.stack([indices[axis] for axis in order[:outer]])
+        return storage.coo(tensor, sizes, moved, values)
     block = list(range(form.batch + 1, form.batch + 1 + len(form.block)))
     if order[form.batch] != form.batch:
         form, block = form._replace(layout=_TRANSPOSED[form.layout]), block[::-1]
         form = form._replace(block=form.block[::-1])
     arrays = [x.permute(*batch, form.batch) for x in tensor.arrays[:-1]]
     arrays.append(tensor.stored.permute(*batch, form.batch, *block, *dense))
-    return Traced(form, sizes, arrays, primitives.origin_of(tensor))
+    result = Traced(form, sizes, arrays, primitives.origin_of(tensor))
+    result.is_view = True
+    return result
 
 
 @rule("transpose.int", "swapaxes", "swapdims")
@@ -58,6 +61,17 @@ def _transpose(tensor: Traced, first: int, second: int) -> Traced:
     order[first], order[second] = second, first
     result: Any = _permute(tensor, order)
     return result.clone() if tensor.form.is_coo or first == second else result  # type: ignore[no-any-return]
+
+
+@rule("movedim", "moveaxis")
+def _move(tensor: Traced, source: Any, destination: Any) -> Traced:
+    def axes(dims: Any) -> list[int]:
+        return [axis_of(dim, tensor.dim()) for dim in ([dims] if isinstance(dims, int) else dims)]
+
+    moved = dict(zip(axes(destination), axes(source), strict=True))
+    assume(len(moved) == len(axes(source)), "a dimension appears twice")
+    others = (axis for axis in range(tensor.dim()) if axis not in moved.values())
+    return _permute(tensor, [moved[x] if x in moved else next(others) for x in range(tensor.dim())])
 
 
 @rule("t")
@@ -150,6 +164,9 @@ def _as_view(function: Rule) -> Rule:
         pair = [tensor.stored, result.stored if isinstance(result, Traced) else result]
         if len({recorder.value(values).root for values in pair}) == 2:
             recorder.forbid_writes(pair, "it would write through a slice of a sparse tensor")
+            tensor.is_view = True
+        if isinstance(result, Traced):
+            result.is_view = True
         return result
 
     return view
@@ -166,7 +183,8 @@ def _select(tensor: Traced, dim: int, index: Size) -> torch.Tensor:
     rows = list(tensor.arrays[0])
     mask = rows.pop(axis) == index
     if rows:
-        return _chosen(tensor, _resized(tensor.shape, axis), rows, mask, not form.is_coo)
+        chosen = _chosen(tensor, _resized(tensor.shape, axis), rows, mask, False)
+        return chosen if form.is_coo else storage.coalesce(chosen)
     mask = mask[(slice(None), *[None] * form.dense)]
     return torch.where(mask, tensor.stored, tensor.stored.new_zeros(())).sum(0).to(tensor.dtype)
 
@@ -208,6 +226,13 @@ def _select_view(tensor: Traced, *args: Any) -> Any:
     return (_select if tensor.form.is_coo else _as_view(_select))(tensor, *args)
 
 
+@rule("unbind.int")
+def _unbind(tensor: Traced, dim: int = 0) -> list[torch.Tensor]:
+    return [tensor.select(dim, index) for index in range(tensor.size(dim))]
+
+
+RULES["expand_as"] = lambda tensor, other: tensor.expand(other.shape)
+RULES["select_copy"] = lambda *args: _select(*args).clone()
 RULES["slice"] = _as_view(_slice)
 RULES["narrow.default"] = _as_view(_narrow)
 RULES["narrow_copy"] = lambda *args: _narrow(*args).clone()
@@ -274,3 +299,19 @@ def _cat(tensors: Sequence[Any], dim: int = 0) -> Traced:
 @rule("stack")
 def _stack(tensors: Sequence[torch.Tensor], dim: int = 0) -> Traced:
     return _cat([x.unsqueeze(dim) for x in tensors], dim)
+
+
+@rule("hstack")
+def _hstack(tensors: Sequence[torch.Tensor]) -> Traced:
+    return _cat(tensors, 0 if tensors[0].dim() == 1 else 1)
+
+
+@rule("vstack", "row_stack")
+def _vstack(tensors: Sequence[torch.Tensor]) -> Traced:
+    return _cat([x.unsqueeze(0) if x.dim() == 1 else x for x in tensors])
+
+
+@rule("dstack")
+def _dstack(tensors: Sequence[torch.Tensor]) -> Traced:
+    matrices = [x.unsqueeze(0) if x.dim() == 1 else x for x in tensors]
+    return _cat([x.unsqueeze(2) if x.dim() == 2 else x for x in matrices], 2)

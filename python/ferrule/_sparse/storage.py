@@ -52,7 +52,7 @@ def with_values(
     form = form._replace(dense=len(dense))
     result = Traced(form, sizes, [*indices, values], primitives.origin_of(tensor))
     if not primitives.indices_are_written(tensor):
-        result.pattern = tensor.pattern
+        result.pattern, result.rows = tensor.pattern, primitives.rows_of(tensor)
     return result
 
 
@@ -72,8 +72,12 @@ def coo(
     coalesced: bool = False,
 ) -> Traced:
     """A tensor whose indices are worked out from those of the source."""
-    form = coo_form(len(sizes) - values.dim() + 1, values.dim() - 1, coalesced)
-    return Traced(form, sizes, [indices, values], primitives.origin_of(source))
+    origin = primitives.origin_of(source)
+    # Eager's own products leave the columns of a row unsorted.
+    in_order = coalesced and not (origin and source.rows is not None)
+    form = coo_form(len(sizes) - values.dim() + 1, values.dim() - 1, in_order)
+    result = Traced(form, sizes, [indices, values], origin)
+    return coalesce(result) if coalesced else result
 
 
 def flagged(tensor: Traced, coalesced: bool) -> Traced:
@@ -97,7 +101,10 @@ def as_coo(tensor: Traced) -> Traced:
     count = math.prod([*tensor.shape[: form.batch], tensor.count, *form.block])
     found = primitives.convert(tensor, coo_form(outer, form.dense, False), torch.int64, count)
     values = tensor.stored.flatten(0, form.batch + len(form.block))
-    return coo(tensor, tensor.shape, found.arrays[0], values, form.layout is torch.sparse_csr)
+    listed = found.form._replace(coalesced=form.layout is torch.sparse_csr)
+    result = Traced(listed, tensor.shape, [found.arrays[0], values], primitives.origin_of(tensor))
+    result.rows = primitives.rows_of(tensor)
+    return result
 
 
 def with_dense_axes(tensor: Traced, dense: int) -> Traced:
@@ -137,8 +144,7 @@ def restore(result: Traced, source: Traced) -> Traced:
     form = form_after(source)
     if form.is_coo or (result.form.sparse, result.form.dense) != (form.sparse, form.dense):
         return result
-    # Eager's own products leave the columns of a row unsorted.
-    return to_form(flagged(result, False) if source.origin else result, form, source.index_dtype)
+    return to_form(result, form, source.index_dtype)
 
 
 def common_sizes(shapes: Sequence[Sequence[Size]]) -> list[Size]:
@@ -194,12 +200,17 @@ def broadcast(tensor: Traced, sizes: Sequence[Size]) -> Traced:
     return restore(coo(source, sizes, torch.stack(rows), values, coalesced), tensor)
 
 
+def is_replaceable(tensor: Traced) -> bool:
+    return tensor.home is primitives.current_recorder().region and not tensor.is_view
+
+
 def replace_contents(target: Traced, contents: Traced) -> Traced:
     """A write that changes which entries there are."""
-    if target.home is not primitives.current_recorder().region:
-        refuse("it changes which entries are stored in a tensor from outside; write to a clone")
+    if not is_replaceable(target):
+        what = "a view, or a tensor that has slices" if target.is_view else "a tensor from outside"
+        refuse(f"it changes which entries are stored in {what}; write to a clone")
     target.form, target.arrays = contents.form, contents.arrays
-    target.origin, target.pattern = contents.origin, contents.pattern
+    target.origin, target.pattern, target.rows = contents.origin, contents.pattern, contents.rows
     return target
 
 

@@ -20,8 +20,12 @@ class Traced(torch.Tensor):
     origin: str | None
     # The region in which an operator made it. Only there may a write replace its arrays.
     home: object = None
+    # A write to it should reach another tensor, so its arrays must never be replaced.
+    is_view: bool = False
     # Tensors share this if their indices are known to be equal.
     pattern: object
+    # The positions and columns of a CSR matrix from which it has its entries, in their order.
+    rows: Sequence[torch.Tensor] | None = None
 
     def __new__(
         cls, form: Form, sizes: Sequence[Size], arrays: Sequence[torch.Tensor], origin: str | None

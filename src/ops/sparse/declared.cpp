@@ -82,6 +82,11 @@ void SparseTensors::mustValidate(const Sparse& tensor) {
   pending_.push_back(tensor);
 }
 
+void SparseTensors::validatedByKernel(const Sparse& tensor) {
+  // A kernel in a branch or a loop may never run.
+  if (!tensor.values.builder().inRegion()) validated_.insert(patternOf(tensor));
+}
+
 void SparseTensors::finish() const {
   for (const Sparse& tensor : pending_) {
     if (!validated_.contains(patternOf(tensor))) validate(tensor);

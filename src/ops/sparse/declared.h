@@ -18,7 +18,7 @@ class SparseTensors {
 
   /// Has `finish` validate the tensor, unless a kernel does so on its way.
   void mustValidate(const Sparse& tensor);
-  void validatedByKernel(const Sparse& tensor) { validated_.insert(patternOf(tensor)); }
+  void validatedByKernel(const Sparse& tensor);
   void finish() const;
 
  private:
