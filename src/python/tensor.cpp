@@ -175,11 +175,10 @@ template <typename Managed>
 Ref produce(Tensor tensor, uint64_t flags) {
   struct Export {
     Tensor tensor;
-    Managed managed = {};
+    Managed managed = {.dl_tensor = tensor.view()};
   };
   auto exported = std::make_unique<Export>(Export{std::move(tensor)});
   Managed& managed = exported->managed;
-  managed.dl_tensor = exported->tensor.view();
   managed.manager_ctx = exported.get();
   managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->manager_ctx); };
   if constexpr (kVersioned<Managed>) {
