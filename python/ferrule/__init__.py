@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ferrule._errors import Error, UnsupportedError
+from ferrule._stored import registration as _registration
 
 if TYPE_CHECKING:
     from ferrule._explain import explain
@@ -45,6 +46,8 @@ _LAZY = {
     "verify": "ferrule._verify",
     "write_weights": "ferrule._stored.reserved",
 }
+
+_registration.register()
 
 
 def __getattr__(name: str) -> Any:

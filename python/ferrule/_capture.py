@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import sys
-import threading
 import types
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
@@ -11,27 +10,29 @@ from typing import Any, NoReturn
 
 import torch
 
-from ferrule import _compat, _lowering, _random, _source, _training_mode, _tree
+from ferrule import _compat, _locks, _lowering, _random, _source, _training_mode, _tree
 from ferrule._branches import Branches
 from ferrule._contract import Contract
 from ferrule._errors import Cause, Error, UnsupportedError, refusal, summary
 from ferrule._functionalize import functionalize
 from ferrule._graph_text import Graph
-from ferrule._inputs import Inputs, Reader
+from ferrule._inputs import Inputs, known_sizes
 from ferrule._lengths import Lengths
 from ferrule._python_calls import PythonCalls, symbolic_math
+from ferrule._recipe import Feed, Recipe
 from ferrule._record import Recorder
-from ferrule._results import Part, Results
+from ferrule._results import Results
 from ferrule._side_effects import Change, Fingerprints, Watcher
-from ferrule._sparse.boundary import Stored, Unpacker, unpacker
+from ferrule._sparse.boundary import Format, Stored
 from ferrule._sparse.form import Form, is_sparse, malformed
 from ferrule._sparse.primitives import enter
 from ferrule._sparse.traced import Sighting, Traced
+from ferrule._stride_uses import StrideUses
 from ferrule._trace import Call, Value, find, live_calls
 from ferrule._weights import SparseWeight, Weight, Weights, flaw
 
 # Tracing changes state that belongs to the process, and to a model's one private copy.
-_LOCK = threading.RLock()
+_LOCK = _locks.RLock()
 
 
 @dataclass
@@ -45,18 +46,17 @@ class Model:
 
 @dataclass
 class Capture:
-    text: str
+    recipe: Recipe
     graph: Graph
     inputs: Inputs  # the leaves that are the program's first inputs
     live: list[Weight]  # its other inputs
     bound: list[Weight]
-    written: list[int]  # positions among the inputs
-    python_check: Reader | None
-    build_results: Part
-    streams: int  # of random numbers; if there are any, the last input is their seed
     sparse: list[Sighting]
-    unpackers: dict[int, Unpacker]  # of the sparse leaves
     draws_in_regions: bool  # whether data decides which random operators run, and how often
+
+    @property
+    def text(self) -> str:
+        return self.recipe.text
 
     def code_at(self, location: str) -> str:
         """The user's code at a location that the text mentions."""
@@ -122,6 +122,7 @@ class _Tracer:
         self._inputs = Inputs(fakes, contract, leaves, any_count)
         self._lengths = lengths if self._inputs.sparse else None
         self._recorder = Recorder(fakes, self, native, model.lowerings, tick)
+        self._stride_uses = StrideUses(self._recorder)
         self._positions = {value: index for index, value in self._inputs.values.items()}
         self._held: dict[Weight, Value] = {}
         self._held_sparse: dict[SparseWeight, Traced] = {}
@@ -131,7 +132,7 @@ class _Tracer:
     def lift(self, tensor: torch.Tensor, literal: bool) -> Value:
         _check_held(tensor)
         weights = self._model.weights
-        return self._value_of(weights.literal(tensor) if literal else weights.hold(tensor))
+        return self._value_of(weights.literal(tensor) if literal else weights.meet(tensor))
 
     def lift_sparse(self, tensor: torch.Tensor) -> Traced:
         with _compat.without_modes():
@@ -209,10 +210,11 @@ class _Tracer:
         results = Results(tree, leaves, shared, private=set(self._held.values()))
         results.add_measured(self._holder)
         contents = [self._reassigned.get(target, target) for target in targets]
+        ignores_strides = not self._stride_uses.matter()
         final = functionalize(recorder, [*contents, *results.outputs])
         updates = dict(zip(targets, final, strict=False))
         outputs = list(zip(final[len(targets) :], results.outputs.values(), strict=True))
-        return self._finish(updates, outputs, results)
+        return self._finish(updates, outputs, results, ignores_strides)
 
     def _holder(self, symbol: Any) -> Value:
         """A tensor that holds a measured number."""
@@ -246,7 +248,7 @@ class _Tracer:
                 # Only a snapshot has state, and torch.compile, which trains, takes none.
                 _training_mode.refused_below(sys._getframe() if self._model.state else None),
                 symbolic_math(),
-                PythonCalls(recorder, branches, self._lengths),
+                PythonCalls(recorder, branches, self._lengths, self._stride_uses),
                 recorder,
             ):
                 model = functools.partial(self._model.function, fakes)
@@ -349,6 +351,7 @@ class _Tracer:
         updates: dict[Value, Value],
         outputs: list[tuple[Value, list[_compat.Size]]],
         results: Results,
+        ignores_strides: bool,
     ) -> Capture:
         wanted = [*updates.values(), *(value for value, _ in outputs)]
         seed = _random.new_seed()
@@ -367,21 +370,28 @@ class _Tracer:
         self._inputs.exposes_counts = self._recorder.exposes_counts
         text = self._inputs.text(graph)
         places = {value: place for place, value in enumerate(graph.inputs)}
-        trivial = self._inputs.taking_trivial(results.sparse)
-        return Capture(
+        recipe = Recipe(
             text=text,
-            graph=graph,
-            inputs=self._inputs,
-            live=live,
-            bound=bound,
-            written=[places[target] for target in updates],
-            python_check=self._inputs.python_check(),
-            build_results=results.builder(self._inputs, places),
+            sizes=tuple(map(known_sizes, self._inputs.sizes)),
+            checks=self._inputs.checks(),
+            feeds=self._feeds(self._inputs.taking_trivial(results.sparse)),
+            live=tuple(weight.name for weight in live),
             streams=streams,
-            unpackers={i: unpacker(x, i in trivial) for i, x in self._inputs.sparse.items()},
-            sparse=self._recorder.sparse_tensors,
-            draws_in_regions=_random.draws_in_regions(calls),
+            bound=tuple(weight.name for weight in bound),
+            written=tuple(places[target] for target in updates),
+            results=results.assembly(self._inputs, places),
+            ignores_strides=ignores_strides,
         )
+        sparse, draws = self._recorder.sparse_tensors, _random.draws_in_regions(calls)
+        return Capture(recipe, graph, self._inputs, live, bound, sparse, draws)
+
+    def _feeds(self, trivial: Container[int]) -> tuple[Feed, ...]:
+        feeds = [Feed(i, Format.of(x, i in trivial)) for i, x in self._inputs.sparse.items()]
+        for index in self._inputs.values:
+            leaf = self._leaves[index]
+            order = Value.like(leaf).memory_order() if isinstance(leaf, torch.Tensor) else None
+            feeds.append(Feed(index, order=None if order is None else tuple(order)))
+        return tuple(sorted(feeds, key=lambda feed: feed.leaf))
 
 
 def _is_sparse(value: object) -> bool:

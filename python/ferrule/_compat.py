@@ -351,7 +351,7 @@ def tensor_of_symbols(*args: Any, **kwargs: Any) -> torch.Tensor:
 
 def storage_identity(tensor: torch.Tensor) -> Hashable:
     """Equal for tensors that share a storage. It does not keep the data alive."""
-    return StorageWeakRef(tensor.untyped_storage())
+    return (StorageWeakRef(tensor.untyped_storage()),)  # alone, it compares only with its own kind
 
 
 def has_own_semantics(tensor: torch.Tensor) -> bool:
@@ -370,6 +370,22 @@ def tensor_bytes(tensor: torch.Tensor) -> bytes:
 
 def thread_library() -> str:
     return os.path.join(os.path.dirname(torch.__file__), "lib", "libtorch_cpu.so")
+
+
+def skips_data() -> bool:
+    """Whether this thread is inside `torch.serialization.skip_data`."""
+    state = getattr(torch.serialization, "_serialization_tls", None)
+    return bool(getattr(state, "skip_data", False))
+
+
+@contextlib.contextmanager
+def real_tensors() -> Iterator[None]:
+    """Undoes a FakeTensorMode or a `with torch.device("meta")` of the caller's."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(fake_tensor.unset_fake_temporarily())
+        if torch.get_default_device().type == "meta":
+            stack.enter_context(_CPU)
+        yield
 
 
 def autocast_now() -> Callable[[], torch.autocast]:
@@ -455,6 +471,8 @@ def container_functions(kind: type) -> tuple[Callable[..., Any], Callable[..., A
 
 # The dictionaries in which a module keeps what is assigned to it.
 MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+NON_PERSISTENT = "_non_persistent_buffers_set"
+COMPILED_CALL = "_compiled_call_impl"
 
 
 def dim_hint(dim: object) -> str | None:

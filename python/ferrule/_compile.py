@@ -1,4 +1,4 @@
-"""Graph text to a loaded program: the extension module, the disk cache and their settings."""
+"""Graph text to a program: the extension module, the disk cache and their settings."""
 
 import contextlib
 import functools
@@ -47,21 +47,22 @@ def public_errors() -> Iterator[None]:
         raise Error(str(error)) from None
 
 
-def load(
+def build(
     text: str,
-    store: _native.Store,
     code_at: Callable[[str], str],
     progress: Progress,
     dump_root: str | None = None,
-) -> _native.Program:
+    isa: str | None = None,
+) -> bytes:
     """`code_at` gives the user's code at a location that the text mentions, for refusals."""
-    isa = _instruction_set()
+    isa = isa or instruction_set()
     with public_errors():
         name = _cache.key(text, _native.compiler_id(), isa)
         dump = _dump(dump_root or os.environ.get("FERRULE_DUMP"), name, text)
         if dump is None and (data := _cache.read(name)) is not None:
             with contextlib.suppress(_native.BadProgram):
-                return _native.Program(data, store)
+                _native.requirements(data)  # checks it
+                return data
         try:
             data = _native.compile(
                 text,
@@ -76,7 +77,7 @@ def load(
             raise refusal(causes, OPERATOR_REMEDY if definable else FALLBACK_REMEDY) from None
         if dump is None:
             _cache.write(name, data)
-        return _native.Program(data, store)
+        return data
 
 
 def _cause(line: str, code_at: Callable[[str], str]) -> Cause:
@@ -86,7 +87,7 @@ def _cause(line: str, code_at: Callable[[str], str]) -> Cause:
     return Cause(operator, location, code_at(location), reason)
 
 
-def _instruction_set() -> str:
+def instruction_set() -> str:
     available = _native.instruction_sets()
     if not available:
         raise Error("this CPU has none of AVX2, AVX-512 and NEON, and Ferrule needs one")

@@ -1,12 +1,15 @@
 """What capture must know about complex tensors: their real views, lazy bits, and `istft`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from ferrule import _compat
 from ferrule._trace import Value
+
+if TYPE_CHECKING:
+    from ferrule._assembly import Dense
 
 aten = torch.ops.aten
 
@@ -32,7 +35,7 @@ def offset_in_parts(value: Value) -> _compat.Size:
 
 
 def rebuild(
-    view: Value, owner: torch.Tensor, sizes: Sequence[int], strides: Sequence[int], offset: int
+    view: "Dense", owner: torch.Tensor, sizes: Sequence[int], strides: Sequence[int], offset: int
 ) -> torch.Tensor:
     """`offset` counts real numbers from the owner's first."""
     if owner.is_complex():

@@ -55,15 +55,15 @@ def same_value(a: Any, b: Any) -> bool:
     return (a == b) is True
 
 
-class _Kind(NamedTuple):
+class Kind(NamedTuple):
     """What a tensor has in common with the example. A sparse one may have another layout."""
 
     dtype: torch.dtype
     dense_axes: int | None  # of a sparse tensor
 
     @staticmethod
-    def of(tensor: torch.Tensor) -> "_Kind":
-        return _Kind(tensor.dtype, tensor.dense_dim() if is_sparse(tensor) else None)
+    def of(tensor: torch.Tensor) -> "Kind":
+        return Kind(tensor.dtype, tensor.dense_dim() if is_sparse(tensor) else None)
 
 
 class Contract:
@@ -73,9 +73,23 @@ class Contract:
         self.sizes = [tuple(sizes_of(example)) for example in examples]
         # A tensor's kind, or a value that may not change.
         self._expected = [
-            (True, _Kind.of(leaf)) if isinstance(leaf, torch.Tensor) else (False, leaf)
+            (True, Kind.of(leaf)) if isinstance(leaf, torch.Tensor) else (False, leaf)
             for leaf in examples
         ]
+
+    def parts(self) -> tuple[Any, ...]:
+        """Plain data, from which `of_parts` makes the contract again."""
+        return tuple(map(tuple, (self.names, self.dims, self.sizes, self._expected)))
+
+    @staticmethod
+    def of_parts(parts: Sequence[Any]) -> "Contract":
+        contract = Contract((), (), ())
+        contract.names, contract.dims, contract.sizes, contract._expected = parts
+        return contract
+
+    def expected(self, index: int) -> Any:
+        """A tensor's Kind, or the example's value."""
+        return self._expected[index][1]
 
     def is_tensor(self, index: int) -> bool:
         return self._expected[index][0]
@@ -150,7 +164,7 @@ class Contract:
         return None
 
 
-def _tensor_problem(leaf: Any, kind: _Kind) -> str | None:
+def _tensor_problem(leaf: Any, kind: Kind) -> str | None:
     if not isinstance(leaf, torch.Tensor):
         return f"must be a tensor, but got {_brief(leaf)}"
     if (problem := flaw(leaf)) is not None:

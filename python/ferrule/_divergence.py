@@ -80,7 +80,7 @@ class _Replay:
         self._seed = Seed()
         run = functools.partial(self._run, self._leaves, self.graph.calls)
         self._reference = Reference(
-            with_same_draws(run, self._seed) if self._captured.streams else run
+            with_same_draws(run, self._seed) if self._captured.recipe.streams else run
         )
 
     def compare(self, count: int, wanted: Sequence[Any]) -> tuple[Value, str] | None:
@@ -106,7 +106,7 @@ class _Replay:
         given = list(captured.inputs.tensors(leaves).values())
         given += [weight.tensor for weight in (*captured.live, *captured.bound)]
         inputs = list(self.graph.inputs)
-        values = [*(inputs[:-1] if captured.streams else inputs), *self.graph.weights]
+        values = [*(inputs[:-1] if captured.recipe.streams else inputs), *self.graph.weights]
         tensors = dict(zip(values, map(widen, given) if wide else given, strict=True))
         for call in calls:
             _run_call(_widened(call) if wide else call, tensors)

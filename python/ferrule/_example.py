@@ -9,6 +9,7 @@ from ferrule import _dynamic_shapes
 from ferrule._capture import Model
 from ferrule._contract import Contract
 from ferrule._errors import Error
+from ferrule._placeholders import MetaAsCpu, has_no_data, like
 from ferrule._signature import Signature
 from ferrule._snapshot import Snapshot
 from ferrule._sparse.exported import check_counts_unseen
@@ -47,5 +48,21 @@ class Example:
             dims = _dynamic_shapes.parse(dynamic_shapes, self.signature, self.leaves)
         weights = Weights(live=False)
         self.snapshot = Snapshot(function, weights)
-        self.model = Model(self.signature.flat(self.snapshot.model), weights, self.snapshot.state)
+        self.model = model_of(self.snapshot, self.signature, weights)
         self.contract = Contract(self.signature.paths, self.leaves, dims)
+
+    def on_cpu(self) -> list[Any]:
+        """The leaves. If the model has no data, its example needs none."""
+        if all(weight.absent is None for weight in self.model.weights):
+            return self.leaves
+        return [like(leaf) if has_no_data(leaf) else leaf for leaf in self.leaves]
+
+
+def model_of(snapshot: Snapshot, signature: Signature, weights: Weights) -> Model:
+    flat = signature.flat(snapshot.model)
+
+    def on_cpu(leaves: Sequence[Any]) -> Any:
+        with MetaAsCpu():
+            return flat(leaves)
+
+    return Model(on_cpu if weights.from_meta else flat, weights, snapshot.state)

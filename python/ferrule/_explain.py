@@ -74,7 +74,7 @@ class _Inspector(QuietSpecializer):
 
     def _load(self, captured: Capture, text: str, progress: Progress) -> _native.Program:
         root = tempfile.mkdtemp(dir=self._scratch)
-        program = _compile.load(text, self._store, captured.code_at, progress, root)
+        program = self._program(text, _compile.build(text, captured.code_at, progress, root))
         self._loaded[program] = (captured, next(Path(root).iterdir()))
         return program
 
@@ -90,7 +90,10 @@ class _Inspector(QuietSpecializer):
         if isinstance(program, SplitProgram):
             captured, parts, report.causes = program.capture, program.steps, program.causes
         else:
-            captured, parts = self._loaded[program][0], [Piece(program, [], [], [])]
+            captured, parts = (
+                self._loaded[program][0],
+                [Piece(variant.recipe.text, program, [], [], [])],
+            )
         folders = {p.program: self._loaded[p.program][1] for p in parts if isinstance(p, Piece)}
         steps = _Steps(captured)
         for part in parts:
@@ -104,12 +107,12 @@ class _Inspector(QuietSpecializer):
         report.outputs = [*graph.updates, *map(_result, range(len(graph.outputs)))]
         report.memory = {
             "weights": sum(_sizes(graph.weights).values()),
-            "packed weights": self._store.prepared_bytes,
+            "packed weights": self.packings.store.prepared_bytes,
             "temporaries": steps.temporary_bytes,
             "results": sum(_sizes(value for value, _ in graph.outputs).values()),
         }
         report.threads = torch.get_num_threads()
-        times = _measure(variant, self._leaves, captured.written)
+        times = _measure(variant, self._leaves, list(captured.recipe.written))
         for step, seconds in zip(report.steps, times, strict=True):
             step.seconds = seconds
         return list(folders.values())

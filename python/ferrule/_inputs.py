@@ -1,13 +1,12 @@
 """A capture's arguments as symbols, and everything that the capture assumes about them.
 
-The program checks the sizes, strides and guards that graph text can state. The rest is checked
-by a Python function, which most captures do not need.
+The program checks the sizes, strides and guards that graph text can state. The rest becomes
+checks in Python, which most captures do not need.
 """
 
 import math
-import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,18 +14,18 @@ import sympy
 import torch
 
 from ferrule import _compat
+from ferrule._checks import Check, SameFormat, SameOffset, SameValue
 from ferrule._compat import Size
 from ferrule._compat_measured import TYPICAL, symbols_in
-from ferrule._contract import Contract, same_value, sizes_of
+from ferrule._contract import Contract, sizes_of
 from ferrule._errors import Cause, refusal
+from ferrule._formula import Fact, Formula, Reader
 from ferrule._graph_text import Graph, Printer
 from ferrule._layouts import Layout
 from ferrule._sizes import InexpressibleError, guard_text
 from ferrule._sparse.boundary import Stored
-from ferrule._sparse.form import Form, accessors, array_names, arrays_of, is_sparse
+from ferrule._sparse.form import Form, array_names, arrays_of, is_sparse
 from ferrule._trace import Value, dense_strides
-
-Reader = Callable[[Sequence[Any]], Any]
 
 
 @dataclass
@@ -34,7 +33,7 @@ class _Symbol:
     number: Any
     leaf: int
     label: str
-    code: str  # reads it from `leaves`
+    fact: Fact
 
 
 class Inputs:
@@ -44,13 +43,13 @@ class Inputs:
         """With `any_count`, a sparse argument's number of entries is a symbol even at 0 and 1."""
         self._fakes = fakes
         self._contract = contract
-        self._leaves = leaves
+        self.leaves = leaves
         self._symbols: dict[sympy.Symbol, _Symbol] = {}
-        self._measured: dict[sympy.Symbol, str] = {}  # the code that reads each
+        self._measured: dict[sympy.Symbol, Fact] = {}
         self._floats: dict[int, torch.SymFloat] = {}
         self._python_guards: list[Any] = []
         self._pinned_offsets: set[Value] = set()
-        self._tensors: dict[Value, Reader] = {}  # gives each tensor from the leaves of a call
+        self._tensors: dict[Value, tuple[int, int | None]] = {}  # the leaf, and its array
         self._counts: dict[sympy.Symbol, int] = {}  # of entries, with the example's
         self.exposes_counts = False  # whether the model's own code has seen one
         self._pinned_floats: set[int] = set()
@@ -75,7 +74,10 @@ class Inputs:
 
     def tensors(self, leaves: Sequence[Any]) -> dict[Value, torch.Tensor]:
         """The program's inputs that are not carriers."""
-        return {value: read(leaves) for value, read in self._tensors.items()}
+        return {
+            value: leaves[index] if array is None else arrays_of(leaves[index])[array]
+            for value, (index, array) in self._tensors.items()
+        }
 
     def taking_trivial(self, results: Sequence[Stored]) -> set[int]:
         """The uncoalesced arguments for which the flag changes nothing below two entries."""
@@ -96,7 +98,7 @@ class Inputs:
 
     def scalar(self, index: int) -> torch.SymFloat | float | None:
         """Dynamo passes a float that varies as a float64 tensor of rank 0."""
-        leaf = self._leaves[index]
+        leaf = self.leaves[index]
         if leaf.dim() != 0 or leaf.dtype != torch.float64:
             return None
         with _compat.without_modes():
@@ -106,7 +108,7 @@ class Inputs:
             return float(example)
         if index not in self._floats:
             number = self._floats[index] = self._fakes.real(example)
-            self._add(number, index, self._contract.names[index], f"leaves[{index}].item()")
+            self._add(number, index, self._contract.names[index], Fact("item", (index,)))
         return self._floats[index]
 
     def text(self, graph: Graph) -> str:
@@ -181,73 +183,66 @@ class Inputs:
                     self._python_guards.append(guard)
         return printer
 
-    def find_measured(self, symbol: sympy.Symbol, position: int) -> None:
-        """Readers get this symbol from a tensor that the caller adds to the leaves."""
-        self._measured[symbol] = f"leaves[{position}].item()"
+    def find_measured(self, symbol: sympy.Symbol, place: int) -> None:
+        """Formulas get this symbol from one of the program's outputs."""
+        self._measured[symbol] = Fact("output", (place,))
+
+    def formula(self, numbers: Sequence[Any]) -> Formula:
+        facts = {name: symbol.fact for name, symbol in self._symbols.items()} | self._measured
+        return Formula.of(list(map(_compat.expression, numbers)), facts)
 
     def reader(self, numbers: Sequence[Any]) -> Reader:
         """A function that computes these numbers from the leaves of a call."""
-        return self._function([_compat.expression(number) for number in numbers], "[{}]", ", ")
+        return self.formula(numbers).reader()
 
-    def python_check(self) -> Reader | None:
-        """Checks what the program cannot. Call it after `text`."""
-        checks = [_pin_offset(self._tensors[root], root.offset) for root in self._pinned_offsets]
-        for index, leaf in enumerate(self._leaves):
+    def all_sizes(self) -> Formula:
+        """The sizes of every leaf, and then the number of entries of each sparse one."""
+        counts = [stored.entries for stored in self.sparse.values()]
+        return self.formula([*(size for sizes in self.sizes for size in sizes), *counts])
+
+    def checks(self) -> tuple[Check, ...]:
+        """What the program cannot check. Call it after `text`."""
+        checks: list[Check] = [
+            SameOffset(*place, int(root.offset))
+            for root, place in self._tensors.items()
+            if root in self._pinned_offsets
+        ]
+        for index, leaf in enumerate(self.leaves):
             if index not in self.values and index not in self.sparse:
-                checks.append(_pin(index, lambda value: value, leaf))
+                checks.append(SameValue(index, leaf))
             elif index in self.values and _has_ambiguous_format(leaf):
-                checks.append(_pin_format(index, leaf))
+                channels_last = Layout.of(leaf).suggests_channels_last()
+                checks.append(SameFormat(index, leaf.stride(), channels_last))
         # A guard on a float is replaced by its exact value, which no printing can blur.
         guarded = {name for guard in self._python_guards for name in guard.free_symbols}
         floats = {name: self._symbols[name] for name in guarded if not name.is_integer}
-        for index in self._pinned_floats | {symbol.leaf for symbol in floats.values()}:
-            checks.append(_pin(index, torch.Tensor.item, self._leaves[index]))
+        for index in sorted(self._pinned_floats | {symbol.leaf for symbol in floats.values()}):
+            checks.append(SameValue(index, self.leaves[index].item(), in_tensor=True))
         guards = [guard for guard in self._python_guards if guard.free_symbols - floats.keys()]
-        if guards:
-            checks.append(self._function(guards, "{}", " and "))
-        if not checks:
-            return None
+        return (*checks, self.formula(guards)) if guards else tuple(checks)
 
-        def check(leaves: Sequence[Any]) -> bool:
-            try:
-                return all(part(leaves) for part in checks)
-            except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError):
-                return False  # an argument of the wrong kind, which the contract reports
-
-        return check
-
-    def _function(self, exprs: Sequence[Any], template: str, separator: str) -> Reader:
-        names = {name for expr in exprs for name in getattr(expr, "free_symbols", ())}
-        parameters = ", ".join(map(str, names))
-        arguments = ", ".join(
-            self._measured.get(name) or self._symbols[name].code for name in names
-        )
-        body = template.format(separator.join(f"({_compat.python_source(x)})" for x in exprs))
-        # Only symbols, positions and numbers reach this source; no text of the user's does.
-        source = f"lambda leaves: (lambda {parameters}: {body})({arguments})"
-        return eval(source, _compat.python_namespace())  # type: ignore[no-any-return]
-
-    def _add(self, number: Any, leaf: int, label: str, code: str) -> Any:
-        self._symbols[_compat.expression(number)] = _Symbol(number, leaf, label, code)
+    def _add(self, number: Any, leaf: int, label: str, fact: Fact) -> Any:
+        self._symbols[_compat.expression(number)] = _Symbol(number, leaf, label, fact)
         return number
 
     def _sizes(self, index: int) -> list[Size]:
         """Sizes 0 and 1 stay constants: torch's rules for them differ and leave no guard."""
-        sizes: list[Size] = list(sizes_of(self._leaves[index]))
+        sizes: list[Size] = list(sizes_of(self.leaves[index]))
         for axis, dim in enumerate(self._contract.dims[index]):
             if dim is not None and sizes[axis] > 1:
-                code = f"leaves[{index}]" + f".shape[{axis}]" * self._contract.is_tensor(index)
+                is_tensor = self._contract.is_tensor(index)
+                fact = Fact("size", (index, axis)) if is_tensor else Fact("number", (index,))
                 symbol = self._fakes.integer(int(sizes[axis]))
-                sizes[axis] = self._add(symbol, index, self._contract.label(index, axis), code)
+                sizes[axis] = self._add(symbol, index, self._contract.label(index, axis), fact)
         return sizes
 
     def _add_dense(self, index: int) -> None:
-        leaf, sizes, name = self._leaves[index], self.sizes[index], self._contract.names[index]
+        leaf, sizes, name = self.leaves[index], self.sizes[index], self._contract.names[index]
         strides = leaf.stride()
         if self._dynamic:
-            strides = self._strides(index, leaf, sizes, name, f"leaves[{index}]")
+            strides = self._strides(index, leaf, sizes, name, Fact("stride", (index,)))
         value = self.values[index] = Value(leaf.dtype, sizes, strides, leaf.storage_offset())
-        self.names[value], self._tensors[value] = name, operator.itemgetter(index)
+        self.names[value], self._tensors[value] = name, (index, None)
 
     def _add_carrier(self, name: str, sizes: Sequence[Size]) -> Value:
         carrier = Value(torch.bool, sizes, [0] * len(sizes))
@@ -255,7 +250,7 @@ class Inputs:
         return carrier
 
     def _add_sparse(self, index: int, any_count: bool) -> None:
-        leaf, sizes, name = self._leaves[index], self.sizes[index], self._contract.names[index]
+        leaf, sizes, name = self.leaves[index], self.sizes[index], self._contract.names[index]
         form = Form.of(leaf)
         for size, length in zip(sizes[form.batch :], form.block, strict=False):
             bool(size % length == 0)  # adds the guard
@@ -263,36 +258,34 @@ class Inputs:
         labels = array_names(name, form.layout)
         arrays = tuple(
             self._add_array(index, *triple)
-            for triple in zip(accessors(form.layout), wanted, labels, strict=True)
+            for triple in zip(range(len(labels)), wanted, labels, strict=True)
         )
         self.sparse[index] = Stored(form, tuple(sizes), arrays, index)
         if self.sparse[index].varies:
             self._add_carrier(name, sizes)
 
     def _count(self, index: int, any_count: bool) -> Size:
-        count = arrays_of(self._leaves[index])[-2].shape[-1]
+        count = arrays_of(self.leaves[index])[-2].shape[-1]
         if count < 2 and not any_count:
             return count
         symbol = self._fakes.integer(count if count > 1 else TYPICAL)
         self._counts[_compat.expression(symbol)] = count
-        self._add(symbol, index, f"{self._contract.names[index]}._nnz()", f"leaves[{index}]._nnz()")
+        self._add(symbol, index, f"{self._contract.names[index]}._nnz()", Fact("count", (index,)))
         return symbol
 
-    def _add_array(
-        self, index: int, read: Callable[[Any], torch.Tensor], sizes: list[Size], name: str
-    ) -> Value:
-        array = read(self._leaves[index])
+    def _add_array(self, index: int, place: int, sizes: list[Size], name: str) -> Value:
+        array = arrays_of(self.leaves[index])[place]
         # The strides of an array with no entry or one say nothing about a longer one.
         if array.is_contiguous():
             strides = dense_strides(sizes)
         else:
-            strides = self._strides(index, array, sizes, name, f"leaves[{index}].{read.__name__}()")
+            strides = self._strides(index, array, sizes, name, Fact("array stride", (index, place)))
         value = Value(array.dtype, sizes, strides, array.storage_offset())
-        self.names[value], self._tensors[value] = name, lambda leaves: read(leaves[index])
+        self.names[value], self._tensors[value] = name, (index, place)
         return value
 
     def _strides(
-        self, index: int, leaf: torch.Tensor, sizes: Sequence[Size], name: str, code: str
+        self, index: int, leaf: torch.Tensor, sizes: Sequence[Size], name: str, fact: Fact
     ) -> list[Size]:
         """Each stride as the extent of the axes inside it where it is that, else as a symbol."""
         strides: list[Size] = list(leaf.stride())
@@ -302,33 +295,22 @@ class Inputs:
             if stride in extents:
                 strides[axis] = extents[stride]
             elif stride > 1 and leaf.shape[axis] > 1 and leaf.numel() > 0:
-                symbol, method = self._fakes.integer(stride), f".stride({axis})"
-                strides[axis] = self._add(symbol, index, name + method, code + method)
+                symbol, label = self._fakes.integer(stride), f"{name}.stride({axis})"
+                own = fact._replace(place=(*fact.place, axis))
+                strides[axis] = self._add(symbol, index, label, own)
             if stride > 0 and leaf.shape[axis] > 1:
                 extents[stride * leaf.shape[axis]] = strides[axis] * sizes[axis]
         return strides
 
 
-def _pin(index: int, read: Callable[[Any], Any], example: Any) -> Reader:
-    expected = read(example)
-    return lambda leaves: same_value(read(leaves[index]), expected)
-
-
-def _pin_offset(read: Reader, offset: Size) -> Reader:
-    return lambda leaves: read(leaves).storage_offset() == offset
+def known_sizes(sizes: Sequence[Size]) -> tuple[int | None, ...]:
+    """None where one varies."""
+    exprs = map(_compat.expression, sizes)
+    return tuple(int(x) if isinstance(x, int | sympy.Integer) else None for x in exprs)
 
 
 def _has_ambiguous_format(leaf: Any) -> bool:
-    """A program ignores the stride of an axis of size 1. Eager's choice of layout does not."""
     return isinstance(leaf, torch.Tensor) and leaf.dim() in (4, 5) and 1 in leaf.shape
-
-
-def _pin_format(index: int, example: torch.Tensor) -> Reader:
-    strides, expected = example.stride(), Layout.of(example).suggests_channels_last()
-    return lambda leaves: (
-        leaves[index].stride() == strides
-        or Layout(leaves[index].shape, leaves[index].stride()).suggests_channels_last() == expected
-    )
 
 
 def _wording(condition: Any, labels: dict[str, str]) -> str:

@@ -1,38 +1,47 @@
 """`optimize` and the Module that it returns."""
 
-import contextlib
+import copy
+import dataclasses
 import functools
+import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
-from ferrule import _compat, _dynamic_shapes, _no_gradients, _options
-from ferrule._contract import Contract
-from ferrule._errors import Error, UnsupportedError, refusal
-from ferrule._example import Example
+from ferrule import _checkpoint, _compat, _no_gradients, _options, _save, _state_dict
+from ferrule._ahead import compile_ahead
+from ferrule._coverage import Origin
+from ferrule._errors import Error, UnsupportedError
+from ferrule._example import Example, model_of
+from ferrule._exposed import Exposing
 from ferrule._signature import Signature
-from ferrule._source import Source
+from ferrule._snapshot import Snapshot
 from ferrule._specializer import Specializer
-from ferrule._variant import MISS, Variant
+from ferrule._stored.calls import StoredSignature
+from ferrule._stored.registration import restore
+from ferrule._variant import MISS
 
 _Tensor = torch.Tensor
+_OWN = ("_signature", "_specializer", "_origin", "_tensors")
 
 
-class Module(torch.nn.Module):
+class Module(Exposing):
     """A compiled model. Call it as you would call the model. `ferrule.optimize` makes one."""
 
     __module__ = "ferrule"
 
     def __init__(
-        self, signature: Signature, specializer: Specializer, eager: Callable[..., Any]
+        self,
+        signature: Signature | StoredSignature,
+        specializer: Specializer,
+        origin: Origin | None,
     ) -> None:
+        """A Module from a checkpoint has no origin."""
         super().__init__()
-        self.training = False
         self._signature = signature
         self._specializer = specializer
-        # Not a submodule: its tensors are the programs' weights, which must never change.
-        self._eager = functools.partial(eager)
+        self._origin = origin
         contract = specializer.contract
         self._tensors = [i for i in range(len(contract.names)) if contract.is_tensor(i)]
         for name, tensor in specializer.model.weights.state().items():
@@ -41,7 +50,7 @@ class Module(torch.nn.Module):
     @_compat.outside_dynamo
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         specializer = self._specializer
-        if not specializer.variants:
+        if specializer.refused_whole:
             return self._guarded(None, args, kwargs)
         signature = self._signature
         is_flat = len(args) == signature.flat_count and not kwargs
@@ -54,6 +63,19 @@ class Module(torch.nn.Module):
         result = specializer(leaves)
         return self._run(None, args, kwargs) if result is MISS else result
 
+    def save(
+        self, path: str | os.PathLike[str], *, instruction_sets: Sequence[str] | None = None
+    ) -> None:
+        """Writes a file for `ferrule.load` and the C runtime. It replaces an old one atomically.
+
+        By default it has code for every instruction set of this machine's architecture.
+        """
+        _save.save(path, self._signature, self._specializer, self._origin, instruction_sets)
+
+    def load_weights(self, path: str | os.PathLike[str], strict: bool = True) -> Any:
+        """`load_state_dict` for a safetensors file, which may hold one name of a tied weight."""
+        return self.load_state_dict(_state_dict.read(path, self._specializer), strict)
+
     def _guarded(self, leaves: Sequence[Any] | None, args: Any, kwargs: Any) -> Any:
         call = functools.partial(self._run, leaves, args, kwargs)
         return _no_gradients.guarded(call, (args, kwargs), self._specializer.model.weights)
@@ -62,19 +84,37 @@ class Module(torch.nn.Module):
         result = MISS if leaves is None else self._specializer(leaves)
         if result is not MISS:
             return result
+        assert self._origin is not None
+        self._specializer.prepare_for_eager()
         with torch.no_grad():
-            return self._eager(*args, **kwargs)
+            return self._origin.model(*args, **kwargs)
 
-    def _expose(self, name: str, state: torch.Tensor) -> None:
-        """Makes a tensor that calls write to a buffer, under the model's own name for it."""
-        *parents, last = name.split(".")
-        owner: torch.nn.Module = self
-        with contextlib.suppress(KeyError, AttributeError):  # the name is one of Module's own
-            for parent in parents:
-                if not hasattr(owner, parent):
-                    owner.add_module(parent, torch.nn.Module())
-                owner = owner.get_submodule(parent)
-            owner.register_buffer(last, state)
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        own = _state_dict.values(self._specializer)
+        destination.update((prefix + key, value) for key, value in own.items())
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: Any,
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        given = {k.removeprefix(prefix): x for k, x in state_dict.items() if k.startswith(prefix)}
+        taken = _state_dict.load(self._specializer, given, prefix, error_msgs)
+        missing_keys += [prefix + key for key in _state_dict.missing(self._specializer, given)]
+        rest = {prefix + key: value for key, value in given.items() if key not in taken}
+        # The base class leaves keys below a child to that child, and an exposed one checks none.
+        unexpected_keys += [
+            key for key in rest if key.removeprefix(prefix).partition(".")[0] in self._exposed
+        ]
+        super()._load_from_state_dict(
+            rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "Module":
         """`to`, `half` and the like may only leave things as they are."""
@@ -86,8 +126,31 @@ class Module(torch.nn.Module):
                 )
         return self
 
-    def __reduce_ex__(self, protocol: object) -> NoReturn:
-        raise Error("a ferrule.Module cannot be copied or pickled; optimize the model again")
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        description, tensors = _checkpoint.describe(
+            self._signature, self._specializer, self._origin
+        )
+        return restore, (description, tensors, self._additions(_OWN))
+
+    def __copy__(self) -> "Module":
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Module":
+        specializer, origin = self._specializer, self._origin
+        with specializer.lock, _compat.real_tensors():
+            weights = specializer.model.weights.duplicate()
+            model = dataclasses.replace(specializer.model, weights=weights)
+            if origin is not None:
+                assert isinstance(self._signature, Signature)
+                snapshot = Snapshot(origin.model, weights)
+                model = model_of(snapshot, self._signature, weights)
+                model.lowerings = specializer.model.lowerings
+                origin = dataclasses.replace(origin, model=snapshot.model)
+            other = memo[id(self)] = Module(self._signature, specializer.duplicate(model), origin)
+        other._add(copy.deepcopy(self._additions(_OWN), memo))
+        return other
 
 
 def optimize(
@@ -105,49 +168,21 @@ def optimize(
 
     `args` and `kwargs` are an example call. Later calls must match it, except for the sizes that
     `dynamic_shapes` lets vary: it takes what `torch.export.export` takes, or True for every size.
-    The weights are copied, so later changes to the model have no effect.
+    The weights are copied, so later changes to the model have no effect. Those of a model on the
+    meta device, or of fake tensors, are supplied later.
 
     Raises UnsupportedError if the model cannot be compiled exactly, unless `fallback` is true.
     """
     _options.check(fallback=fallback, target=target, precision=precision, tune=tune)
-    example = Example(model, args, kwargs, dynamic_shapes)
-    specializer = Specializer(example.model, example.contract, fallback)
-    try:
-        _compile_ahead(specializer, example.leaves)
-    except UnsupportedError as error:
-        specializer.variants = ()
-        specializer.give_up(error)
-    return Module(example.signature, specializer, example.snapshot.model)
-
-
-def _compile_ahead(specializer: Specializer, examples: Sequence[Any]) -> None:
-    """Compiles for the example, for all sizes above 1, and for a batch of 1."""
-    contract = specializer.contract
-    variant = specializer.compile(examples)
-    general = contract.sizes
-    for sizes in _dynamic_shapes.general_sizes(contract):
-        if sizes == contract.sizes:
-            break
+    with _compat.real_tensors():
+        example = Example(model, args, kwargs, dynamic_shapes)
+        specializer = Specializer(example.model, example.contract, fallback)
         try:
-            variant = specializer.compile(_dynamic_shapes.with_sizes(examples, sizes))
-            general = sizes
-            break
-        except UnsupportedError:
-            if sizes == _dynamic_shapes.required_sizes(contract):
-                raise
-    _check_not_fixed(contract, variant)
-    single = _dynamic_shapes.single_batch_sizes(contract, general)
-    if single is not None and single not in (contract.sizes, general):
-        with contextlib.suppress(Error):  # a call with these sizes would report it
-            specializer.compile(_dynamic_shapes.with_sizes(examples, single))
-
-
-def _check_not_fixed(contract: Contract, variant: Variant) -> None:
-    causes = []
-    for index, axis, place in variant.fixed_axes:
-        dim = contract.dims[index][axis]
-        if dim is not None and dim.required:
-            reason = f"dynamic_shapes lets {contract.label(index, axis)} vary; the model fixes it"
-            causes.append(Source(*place).cause("", reason))
-    if causes:
-        raise refusal(causes, "Leave that size out, or use Dim.AUTO to compile for each value.")
+            calls = [variant.call for variant in compile_ahead(specializer, example.on_cpu())]
+        except UnsupportedError as error:
+            specializer.variants, calls = (), []
+            specializer.give_up(error)
+        _state_dict.name_weights(example.function, example.model.weights)
+        specializer.packings.drops_originals = True
+        specializer.packings.drop_originals(specializer.variants)
+        return Module(example.signature, specializer, Origin(example.snapshot.model, calls))

@@ -18,6 +18,7 @@ from ferrule._sparse import autocast as sparse_autocast
 from ferrule._sparse.construction import PYTHON_CONSTRUCTORS
 from ferrule._sparse.form import is_sparse
 from ferrule._sparse.traced import count_of
+from ferrule._stride_uses import StrideUses
 from ferrule._trace import find
 
 _Tensor = torch.Tensor
@@ -43,9 +44,14 @@ _COND, _WHILE_LOOP = control_flow("cond"), control_flow("while_loop")
 
 class PythonCalls(torch.overrides.TorchFunctionMode):
     def __init__(
-        self, recorder: Recorder, branches: Branches | None, lengths: Lengths | None
+        self,
+        recorder: Recorder,
+        branches: Branches | None,
+        lengths: Lengths | None,
+        stride_uses: StrideUses,
     ) -> None:
         super().__init__()
+        self._stride_uses = stride_uses
         self._branches = branches
         self._lengths = lengths
         self._recorder = recorder
@@ -101,7 +107,9 @@ class PythonCalls(torch.overrides.TorchFunctionMode):
                 recorder.refuse("Tensor.storage_offset", "the weight's memory has been copied")
         elif function is torch.tensor and find((*_compat.SYMBOLIC, _Tensor), args):
             function = _compat.tensor_of_symbols
-        return function(*args, **(kwargs or {}))
+        result = function(*args, **(kwargs or {}))
+        self._stride_uses.note(function, args, kwargs or {}, result)
+        return result
 
 
 def _indexing(tensor: torch.Tensor, index: Any) -> tuple[torch.Tensor, Any]:

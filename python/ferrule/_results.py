@@ -9,18 +9,14 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import sympy
-import torch
 
 from ferrule import _compat, _complex, _tree
+from ferrule._assembly import Argument, Assembly, Constant, Dense, Number, Part, Sparse
 from ferrule._compat_measured import symbols_in
-from ferrule._errors import Cause, Error, refusal
-from ferrule._inputs import Inputs
-from ferrule._sparse import form
+from ferrule._errors import Cause, refusal
+from ferrule._inputs import Inputs, known_sizes
 from ferrule._sparse.boundary import Stored
 from ferrule._trace import Value
-
-# Takes the program's outputs, its inputs and the leaves of the call.
-Part = Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], Any]
 
 
 class Results:
@@ -61,72 +57,39 @@ class Results:
             self._measured[symbol] = holder(symbol)
             self.outputs[self._measured[symbol]] = []
 
-    def builder(self, inputs: Inputs, positions: Mapping[Value, int]) -> Part:
+    def assembly(self, inputs: Inputs, positions: Mapping[Value, int]) -> Assembly:
         """`positions` gives the place of each of the program's inputs."""
         for symbol, value in self._measured.items():
-            inputs.find_measured(symbol, list(self.outputs).index(value) - len(self.outputs))
-        distinct = list(dict.fromkeys(map(id, self._leaves)))
+            inputs.find_measured(symbol, list(self.outputs).index(value))
         by_id = {id(leaf): leaf for leaf in self._leaves}
-        parts = [self._part(by_id[key], inputs, positions) for key in distinct]
-        places = [distinct.index(id(leaf)) for leaf in self._leaves]
-        assemble = _tree.builder(self._tree)
-        if list(map(id, self._leaves)) == list(map(id, self.outputs)):
-            return lambda outputs, tensors, leaves: assemble(iter(outputs))
-        if self._tree is None and not self._measured:
-            return parts[0]
-
-        def build(outputs: Sequence[Any], tensors: Sequence[Any], leaves: Sequence[Any]) -> Any:
-            leaves = [*leaves, *outputs] if self._measured else leaves
-            made = [part(outputs, tensors, leaves) for part in parts]
-            return assemble(map(made.__getitem__, places))
-
-        return build
+        places = {key: place for place, key in enumerate(by_id)}
+        parts = tuple(self._part(leaf, inputs, positions) for leaf in by_id.values())
+        order = tuple(places[id(leaf)] for leaf in self._leaves)
+        held = [(list(self.outputs).index(x), x.dtype) for x in self._measured.values()]
+        floats = tuple(pair for pair in held if pair[1].is_floating_point)
+        return Assembly(self._tree, parts, order, len(self.outputs), floats)
 
     def _part(self, leaf: Any, inputs: Inputs, positions: Mapping[Value, int]) -> Part:
         if isinstance(leaf, Stored):
-            return self._sparse(leaf, inputs, positions)
+            if leaf.argument is not None:
+                return Argument(leaf.argument)
+            arrays = tuple(self._dense(array, inputs, positions) for array in leaf.arrays)
+            return Sparse(leaf.form, inputs.formula(leaf.sizes), arrays)
         if isinstance(leaf, _compat.SYMBOLIC):
-            number = inputs.reader([leaf])
-            kind = _compat.python_type(leaf)
-            return lambda outputs, tensors, leaves: kind(number(leaves)[0])
-        if not isinstance(leaf, Value):
-            return lambda outputs, tensors, leaves: leaf
+            return Number(_compat.python_type(leaf).__name__, inputs.formula([leaf]))
+        return self._dense(leaf, inputs, positions) if isinstance(leaf, Value) else Constant(leaf)
+
+    def _dense(self, leaf: Value, inputs: Inputs, positions: Mapping[Value, int]) -> Dense:
         owner = self._owners[leaf]
         fresh = owner in self.outputs
         place = list(self.outputs).index(owner) if fresh else positions[owner]
         if leaf is owner:
-            return lambda outputs, tensors, leaves: (outputs if fresh else tensors)[place]
-        rank = len(leaf.sizes)
+            return Dense(fresh, place, leaf.dtype, known_sizes(leaf.sizes))
         in_parts = _complex.needs_rebuilding(leaf, owner)
         start = _complex.offset_in_parts if in_parts else lambda x: x.offset * x.dtype.itemsize
-        layout = inputs.reader([*leaf.sizes, *leaf.strides, start(leaf) - start(owner)])
-
-        def view(outputs: Sequence[Any], tensors: Sequence[Any], leaves: Sequence[Any]) -> Any:
-            base = (outputs if fresh else tensors)[place]
-            numbers = layout(leaves)
-            if in_parts:
-                return _complex.rebuild(leaf, base, numbers[:rank], numbers[rank:-1], numbers[-1])
-            return _view(base, leaf.dtype, numbers[:rank], numbers[rank:-1], numbers[-1])
-
-        return view
-
-    def _sparse(self, result: Stored, inputs: Inputs, positions: Mapping[Value, int]) -> Part:
-        if (index := result.argument) is not None:
-            return lambda outputs, tensors, leaves: leaves[index]
-        parts = [self._part(array, inputs, positions) for array in result.arrays]
-        is_all = list(result.arrays) == list(self.outputs)
-        read_sizes = inputs.reader(result.sizes) if result.varies else None
-        kind, fixed = result.form, result.sizes
-        in_order = kind._replace(coalesced=True)
-
-        def build(outputs: Sequence[Any], tensors: Sequence[Any], leaves: Sequence[Any]) -> Any:
-            arrays = outputs if is_all else [part(outputs, tensors, leaves) for part in parts]
-            sizes: Any = fixed if read_sizes is None else read_sizes(leaves)
-            # Torch calls a new tensor coalesced if it has fewer than two entries.
-            trivial = not kind.coalesced and arrays[0].shape[1] < 2
-            return form.build(in_order if trivial else kind, sizes, arrays)
-
-        return build
+        view = inputs.formula([*leaf.sizes, *leaf.strides, start(leaf) - start(owner)])
+        sizes = known_sizes(leaf.sizes)
+        return Dense(fresh, place, leaf.dtype, sizes, view, in_parts, leaf.conjugated, leaf.negated)
 
 
 def _pieces(leaf: Any) -> Sequence[Any]:
@@ -134,16 +97,3 @@ def _pieces(leaf: Any) -> Sequence[Any]:
     if not isinstance(leaf, Stored):
         return [leaf]
     return [*leaf.sizes, *leaf.arrays] if leaf.argument is None else []
-
-
-def _view(
-    base: torch.Tensor, dtype: torch.dtype, sizes: list[int], strides: list[int], start: int
-) -> torch.Tensor:
-    """`start` counts bytes from the first element of `base`."""
-    offset, rest = divmod(int(base.storage_offset()) * base.itemsize + start, dtype.itemsize)
-    if rest:
-        raise Error(f"an argument's storage offset does not allow a view of it as {dtype}")
-    if base.requires_grad and torch.is_grad_enabled():
-        base = base.detach()  # a graph whose results need gradients does not get here
-    memory = base if base.dtype == dtype else base.as_strided([0], [1], 0).view(dtype)
-    return memory.as_strided(sizes, strides, offset)

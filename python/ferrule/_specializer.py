@@ -1,24 +1,27 @@
 """The programs of one model: finds one that fits a call, and captures another if none does."""
 
-import threading
+import copy
 import warnings
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from ferrule import _compat, _compile, _native, _overlap
+from ferrule import _compat, _compile, _locks, _native, _overlap
 from ferrule._capture import Capture, Model, capture
 from ferrule._contract import Contract, sizes_of
-from ferrule._errors import Error, UnsupportedError, describe
+from ferrule._errors import Cause, Error, UnsupportedError, describe
+from ferrule._packing import Packings
 from ferrule._progress import Progress
 from ferrule._random import Seed
 from ferrule._sparse.form import Form, arrays_of, is_sparse
 from ferrule._split import SplitProgram
-from ferrule._variant import MISS, Variant
+from ferrule._variant import MISS, CapturedVariant, Variant
+from ferrule._weights import Weight
 from ferrule._witness import Witness
 
 VARIANT_LIMIT = 32
+_NAMES_SHOWN = 20
 
 
 class Specializer:
@@ -26,11 +29,15 @@ class Specializer:
         self.model = model
         self.contract = contract
         self.variants: tuple[Variant, ...] = ()  # the most recently used first
+        self.packings = Packings()
+        self.lock = _locks.RLock()
+        self.refused_whole = False
+        self.fallbacks: dict[Cause, None] = {}  # why PyTorch has had to run anything
         self._fallback = fallback
         self._autocast = _compat.autocast_now()
-        self._store = _compile.new_store()
-        self._lock = threading.RLock()
-        self._refused_whole = False
+        self._lacks_weights = any(weight.absent is not None for weight in model.weights)
+        self._built: dict[str, bytes] = {}  # the code of the compile that is under way
+        self._spare: dict[Hashable, CapturedVariant | None] = {}  # compiled, but never run
         self._refused: dict[Hashable, None] = {}
         self._merged: dict[Hashable, Specializer] = {}
         self._warned: set[str] = set()
@@ -39,6 +46,8 @@ class Specializer:
     def __call__(self, leaves: Sequence[Any], seed: Seed | None = None) -> Any:
         """Returns MISS where the caller must fall back to PyTorch."""
         seed = seed or Seed()
+        if self._lacks_weights:
+            require(weight for variant in self.variants for weight in variant.absent())
         try:
             result = self._run_existing(leaves, seed)
             return self._run_new(leaves, seed) if result is MISS else result
@@ -48,27 +57,80 @@ class Specializer:
             self.contract.check(leaves)
             raise Error(str(error)) from None
 
-    def compile(self, leaves: Sequence[Any]) -> Variant:
+    def compile(self, leaves: Sequence[Any]) -> CapturedVariant:
         """Adds a program for calls like this one. Raises UnsupportedError."""
-        with self._lock, Progress() as progress, _compile.public_errors():
-            variant = self._compile(leaves, progress)
-            for weight in variant.bound:
-                if weight.name not in self._store:
-                    self._store.bind(weight.name, weight.tensor)
-            variant.program.prepare(torch.get_num_threads())
-            # A weight that this capture writes is no longer the constant that earlier ones bound.
-            valid = [old for old in self.variants if not any(weight.live for weight in old.bound)]
-            if len(valid) >= VARIANT_LIMIT:
-                self._warn(
-                    f"this model has needed more than {VARIANT_LIMIT} programs for different "
-                    "sizes or strides, so calls will keep recompiling; pad to a few fixed sizes"
-                )
-            self.variants = (variant, *valid[: VARIANT_LIMIT - 1])
+        with self.lock, Progress() as progress, _compile.public_errors():
+            variant = self._compile(leaves, progress, self._fallback)
+            self._add(variant)
             return variant
+
+    def spare(self, leaves: Sequence[Any]) -> CapturedVariant | None:
+        """A whole program for exactly this call, for saving. None if there can be none."""
+        key = layouts(leaves)
+        known = [variant for variant in self.variants if isinstance(variant, CapturedVariant)]
+        for variant in known:
+            if variant.is_whole and layouts(variant.call()) == key:
+                return variant
+        cached = self._spare.get(key)
+        if key not in self._spare or (cached is not None and not cached.is_current()):
+            self._check_witness()
+            with Progress() as progress, _compile.public_errors():
+                try:
+                    self._spare[key] = self._compile(leaves, progress, fallback=False)
+                except UnsupportedError:
+                    self._spare[key] = None
+            self.review()
+        return self._spare[key]
+
+    def replace_weights(self, values: Mapping[Weight, torch.Tensor]) -> None:
+        """Takes ownership of these values of frozen weights. If it raises, nothing has changed."""
+        with self.lock, _compile.public_errors():
+            family = [self, *self._merged.values()]
+            dropped = (w for w in self.model.weights if w.recover and w not in values)
+            values = {**values, **{weight: weight.value() for weight in dropped}}
+            old = [member.variants for member in family]
+            packings, new = self.packings.renewed([x for own in old for x in own], values)
+            for weight, value in values.items():
+                weight.become(value)
+            remaining = iter(new)
+            for member, own in zip(family, old, strict=True):
+                member.packings, member.variants = packings, tuple(next(remaining) for _ in own)
+            self._spare = {k: x and x.reloaded(packings.store) for k, x in self._spare.items()}
+            packings.drop_originals(new)
+
+    def review(self) -> None:
+        """Takes note of weights that have got values, or have become state."""
+        for member in (self, *self._merged.values()):
+            member.variants = tuple(filter(Variant.is_current, member.variants))
+            member._lacks_weights = any(w.absent is not None for w in self.model.weights)
+
+    def duplicate(self, model: Model) -> "Specializer":
+        """The same programs for a copy of the model. Nothing is compiled unless it falls back."""
+        other = copy.copy(self)
+        other.model, other.lock = model, _locks.RLock()
+        other._built, other._spare, other._merged = {}, {}, {}
+        other._refused, other._warned = dict(self._refused), set(self._warned)
+        other.fallbacks = dict(self.fallbacks)
+        whole = [copy.copy(variant) for variant in self.variants if variant.is_whole]
+        for variant in whole:
+            variant.adopt(model.weights)
+        with _compile.public_errors():
+            other.packings, variants = self.packings.renewed(whole, {})
+            other.variants = tuple(variants)
+            other.packings.drop_originals(variants)
+        return other
+
+    def prepare_for_eager(self) -> None:
+        """PyTorch is about to run the model."""
+        if self._lacks_weights:
+            require(self.model.weights)
+        if self.packings.drops_originals:
+            with self.lock, _compile.public_errors():
+                self.packings.keep_originals(self.model.weights)
 
     def ensure(self, leaves: Sequence[Any]) -> bool:
         """Compiles a first program if there is none. False if PyTorch must run the model."""
-        if not self.variants and not self._refused_whole:
+        if not self.variants and not self.refused_whole:
             try:
                 self.compile(leaves)
             except UnsupportedError as error:
@@ -79,49 +141,81 @@ class Specializer:
         """Sends to PyTorch, from now on, the calls that no program fits; or raises the error."""
         if not self._fallback:
             raise error
-        self._refused_whole = not self.variants
+        self.refused_whole = not self.variants
+        self.fallbacks.update(dict.fromkeys(error._causes))
         self._warn(f"running the whole graph in PyTorch, because {describe(error._causes)}")
 
-    def _compile(self, leaves: Sequence[Any], progress: Progress) -> Variant:
+    def _add(self, variant: Variant) -> None:
+        self.packings.prepare(variant)
+        valid = list(filter(Variant.is_current, self.variants))
+        if len(valid) >= VARIANT_LIMIT:
+            self._warn(
+                f"this model has needed more than {VARIANT_LIMIT} programs for different "
+                "sizes or strides, so calls will keep recompiling; pad to a few fixed sizes"
+            )
+        self.variants = (variant, *valid[: VARIANT_LIMIT - 1])
+        self.packings.drop_originals(self.variants)
+
+    def _compile(
+        self, leaves: Sequence[Any], progress: Progress, fallback: bool
+    ) -> CapturedVariant:
         """An operator that is refused for its arguments gets a second chance, decomposed."""
         native = _compile.native_operators()
         attempts: list[tuple[Capture, UnsupportedError]] = []
         while True:
             captured = self._capture(leaves, native, progress)
             try:
-                return Variant(
-                    captured, self._load(captured, captured.text, progress), self.contract
-                )
+                return self._variant(captured, self._load(captured, captured.text, progress))
             except UnsupportedError as error:
                 attempts.append((captured, error))
                 refused = {cause.operator for cause in error._causes}
             if not refused <= native or not all(map(_compat.has_decomposition, refused)):
+                if not fallback:
+                    raise attempts[0][1] from None
                 return self._split(*attempts[0], progress)
             native -= refused
+
+    def _variant(
+        self, captured: Capture, program: _native.Program | SplitProgram
+    ) -> CapturedVariant:
+        code, self._built = self._built, {}
+        return CapturedVariant(captured, program, code, self.contract, self.model.weights)
+
+    def _trace(
+        self,
+        leaves: Sequence[Any],
+        native: Collection[str],
+        tick: Callable[[], object] = lambda: None,
+    ) -> Capture:
+        with self._autocast():
+            return capture(self.model, self.contract, leaves, native, tick)
 
     def _capture(
         self, leaves: Sequence[Any], native: Collection[str], progress: Progress
     ) -> Capture:
-        model, contract, autocast = self.model, self.contract, self._autocast
-
-        def run(leaves: Sequence[Any], tick: Callable[[], object] = lambda: None) -> Capture:
-            with autocast():
-                return capture(model, contract, leaves, native, tick)
-
-        captured = run(leaves, progress.traced)
-        if model.state:  # a snapshot; Dynamo guards the state of its own graphs
-            self._witness = Witness(run, leaves, captured.text)
+        captured = self._trace(leaves, native, progress.traced)
+        if self.model.state:  # a snapshot; Dynamo guards the state of its own graphs
+            self._witness = Witness(leaves, native, captured.text)
         return captured
 
-    def _load(self, captured: Capture, text: str, progress: Progress) -> _native.Program:
-        return _compile.load(text, self._store, captured.code_at, progress)
+    def _check_witness(self) -> None:
+        if self._witness is not None:
+            self._witness.check(self._trace)
 
-    def _split(self, captured: Capture, error: UnsupportedError, progress: Progress) -> Variant:
-        if not self._fallback:
-            raise error from None
+    def _load(self, captured: Capture, text: str, progress: Progress) -> _native.Program:
+        return self._program(text, _compile.build(text, captured.code_at, progress))
+
+    def _program(self, text: str, code: bytes) -> _native.Program:
+        self._built[text] = code
+        return _native.Program(code, self.packings.store)
+
+    def _split(
+        self, captured: Capture, error: UnsupportedError, progress: Progress
+    ) -> CapturedVariant:
         program = SplitProgram(captured, error, lambda text: self._load(captured, text, progress))
+        self.fallbacks.update(dict.fromkeys(program.causes))
         self._warn(f"running part of the graph in PyTorch, because {describe(program.causes)}")
-        return Variant(captured, program, self.contract)
+        return self._variant(captured, program)
 
     def _run_existing(self, leaves: Sequence[Any], seed: Seed) -> Any:
         variants = self.variants
@@ -134,33 +228,33 @@ class Specializer:
         return MISS
 
     def _promote(self, variant: Variant) -> None:
-        if self._lock.acquire(blocking=False):
+        if self.lock.acquire(blocking=False):
             try:
                 self.variants = tuple(sorted(self.variants, key=lambda other: other is not variant))
             finally:
-                self._lock.release()
+                self.lock.release()
 
     def _run_new(self, leaves: Sequence[Any], seed: Seed) -> Any:
-        if self._refused_whole:
+        if self.refused_whole:
             return MISS
-        if self.variants:
+        if self.variants or self.model.state:
             self.contract.check(leaves)
-        with self._lock:
+        with self.lock:
             result = self._run_existing(leaves, seed)  # another thread may have compiled by now
-            if result is MISS and not (self._refused and _layouts(leaves) in self._refused):
+            if result is MISS and not (self._refused and layouts(leaves) in self._refused):
                 result = self._compile_and_run(leaves, seed)
             return result
 
     def _compile_and_run(self, leaves: Sequence[Any], seed: Seed) -> Any:
-        if self._witness is not None:
-            self._witness.check()
+        self._check_witness()
         try:
             variant = self.compile(leaves)
         except UnsupportedError as error:
             self.give_up(self._with_context(error, leaves) if self.variants else error)
             if self.variants:
-                _remember(self._refused, _layouts(leaves), None)
+                _remember(self._refused, layouts(leaves), None)
             return MISS
+        require(variant.absent())
         result = variant.run(leaves, seed)
         if result is MISS:
             raise Error(f"a program does not fit its own call: {variant.mismatch(leaves)}")
@@ -188,12 +282,12 @@ class Specializer:
         merged = _overlap.merge(self.model, self.contract, leaves)
         if merged is None:
             raise Error(str(error)) from None
-        with self._lock:
+        with self.lock:
             specializer = self._merged.get(merged.key)
             if specializer is None:
                 with self._autocast():
                     specializer = Specializer(merged.model, merged.contract, self._fallback)
-                specializer._store = self._store
+                specializer.packings, specializer.lock = self.packings, self.lock
                 _remember(self._merged, merged.key, specializer)
         return specializer(merged.leaves, seed)
 
@@ -210,12 +304,23 @@ class QuietSpecializer(Specializer):
         pass
 
 
-def _layouts(leaves: Sequence[Any]) -> Hashable:
+def require(weights: Iterable[Weight]) -> None:
+    """Raises Error, with their names, if any of these has no value yet."""
+    names = list(dict.fromkeys(weight.name for weight in weights if weight.absent is not None))
+    if names:
+        more = f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
+        raise Error(
+            f"the model has no values for {', '.join(map(repr, names[:_NAMES_SHOWN]))}{more}; "
+            "supply them by these names with load_state_dict or load_weights"
+        )
+
+
+def layouts(leaves: Sequence[Any]) -> Hashable:
     def layout(leaf: Any) -> Hashable:
         if not isinstance(leaf, torch.Tensor):
             return tuple(sizes_of(leaf))
         if is_sparse(leaf):
-            return leaf.shape, Form.of(leaf), _layouts(arrays_of(leaf))
+            return leaf.shape, Form.of(leaf), layouts(arrays_of(leaf))
         return leaf.shape, leaf.stride(), leaf.dtype
 
     return tuple(map(layout, leaves))

@@ -4,10 +4,11 @@ Every piece takes all of the graph's inputs, which carry its symbols. So the fir
 capture's assumptions before anything runs, and the last one makes all the writes.
 """
 
+import copy
+import dataclasses
 import itertools
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -15,15 +16,16 @@ import torch
 from ferrule import _compat, _native
 from ferrule._capture import Capture
 from ferrule._errors import Cause, UnsupportedError
+from ferrule._formula import Reader
 from ferrule._graph_text import DTYPES, Graph
-from ferrule._inputs import Reader
 from ferrule._trace import Call, Value, find, substitute, written_arguments
 
 aten = torch.ops.aten
 
 
-@dataclass
+@dataclasses.dataclass
 class Piece:
+    text: str
     program: _native.Program
     operands: list[Value]  # after the graph's own inputs
     strides: list[Reader]  # that the program expects of each operand
@@ -52,6 +54,15 @@ class SplitProgram:
         arguments = [[call.args, list(call.kwargs.values())] for call in calls]
         self._numbers = find(_compat.SYMBOLIC, arguments)
         self._read_numbers = capture.inputs.reader(self._numbers)
+
+    def reloaded(self, load: Callable[[str], _native.Program]) -> "SplitProgram":
+        """The same steps, with other programs for the same texts."""
+        other = copy.copy(self)
+        other.steps = [
+            dataclasses.replace(step, program=load(step.text)) if isinstance(step, Piece) else step
+            for step in self.steps
+        ]
+        return other
 
     def prepare(self, threads: int, /) -> None:
         for step in self.steps:
@@ -114,7 +125,8 @@ class SplitProgram:
             operands = [value for value in piece.inputs if value not in graph.inputs]
             strides = [inputs.reader(piece.strides[value]) for value in operands]
             results = [] if in_torch is None else [value for value, _ in piece.outputs]
-            steps.append(Piece(load(inputs.text(piece)), operands, strides, results))
+            text = inputs.text(piece)
+            steps.append(Piece(text, load(text), operands, strides, results))
             steps += in_torch or []
         return steps
 

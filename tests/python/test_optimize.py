@@ -213,8 +213,7 @@ def test_module_works_inside_other_modules_and_torch_compile():
     assert_matches(torch.compile(outer, backend="eager")(x), model(x).tanh())
     with pytest.raises(ferrule.Error, match="convert the model"):
         outer.half()
-    with pytest.raises(ferrule.Error, match="cannot be copied"):
-        copy.deepcopy(outer)
+    assert_matches(copy.deepcopy(outer)(x), model(x).tanh())
 
 
 def test_profile_times_each_step():

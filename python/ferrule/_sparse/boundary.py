@@ -32,21 +32,34 @@ class Stored(NamedTuple):
         return any(isinstance(size, torch.SymInt) for size in self.sizes)
 
 
-def describe(form: Form, index_dtype: torch.dtype) -> str:
-    blocks = f", blocks of {[*form.block]}" * bool(form.block)
-    order = "" if form.coalesced else ", uncoalesced"
-    return f"layout {form.layout}{blocks}{order}, {index_dtype} indices"
-
-
-def unpacker(argument: Stored, takes_trivial: bool) -> Unpacker:
-    """It checks what the arrays do not show, and the index dtype, which may differ next time.
+class Format(NamedTuple):
+    """What a program expects of a sparse argument.
 
     Torch calls a tensor of fewer than two entries coalesced, whatever it was built from. With
     `takes_trivial`, such a one passes for an uncoalesced one.
     """
-    layout, coalesced = argument.form.layout, argument.form.coalesced
-    index_dtype = argument.arrays[0].dtype
-    shape = None if argument.varies else torch.Size(argument.sizes)  # type: ignore[arg-type]
+
+    form: Form
+    index_dtype: torch.dtype
+    shape: tuple[int, ...] | None  # None if it varies
+    takes_trivial: bool
+
+    @staticmethod
+    def of(argument: Stored, takes_trivial: bool) -> "Format":
+        shape = None if argument.varies else tuple(map(int, argument.sizes))
+        return Format(argument.form, argument.arrays[0].dtype, shape, takes_trivial)
+
+
+def describe(form: Form, index_dtype: torch.dtype) -> str:
+    blocks = f", blocks of {[*form.block]}" * bool(form.block)
+    order = ", uncoalesced" * (not form.coalesced)
+    return f"layout {form.layout}{blocks}{order}, {index_dtype} indices"
+
+
+def unpacker(expected: Format) -> Unpacker:
+    """It checks what the arrays do not show, and the index dtype, which may differ next time."""
+    form, index_dtype, shape, takes_trivial = expected
+    layout, coalesced = form.layout, form.coalesced
     first, second, *others = accessors(layout)
 
     def coo(tensor: Any) -> Sequence[torch.Tensor] | None:

@@ -152,7 +152,8 @@ def _constructor(node: Any, trusted: bool) -> Constructor:
 def _named(kind: Any, name: str, keys: list[str]) -> Constructor:
     fields = getattr(kind, "_fields", None) or getattr(kind, "__match_args__", ())
     if not issubclass(kind, tuple) or list(fields) != keys:
-        kind = collections.namedtuple(name.rpartition(".")[2], keys, rename=True)
+        define: Any = collections.namedtuple
+        kind = define(name.rpartition(".")[2], keys, rename=True)
     return getattr(kind, "_make", kind)  # type: ignore[no-any-return]
 
 
