@@ -57,7 +57,7 @@ def _serve(connection, simplify):
 @contextlib.contextmanager
 def _worker(simplify):
     """In a process of its own, so that a crash or a hang is one more failure."""
-    context = multiprocessing.get_context("fork")
+    context = multiprocessing.get_context("spawn")  # OpenMP hangs in a fork of its user
     ours, theirs = context.Pipe()
     process = context.Process(target=_serve, args=(theirs, simplify))
     process.start()

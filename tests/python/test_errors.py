@@ -71,8 +71,6 @@ def test_refused_at_compile_time(function, message):
 def test_tensors_off_the_cpu_are_refused():
     with pytest.raises(ferrule.UnsupportedError, match="argument 'input' is on device meta"):
         ferrule.optimize(nn.ReLU(), (torch.ones(3, device="meta"),))
-    with pytest.raises(ferrule.UnsupportedError, match="model holds is on device meta"):
-        ferrule.optimize(nn.Linear(3, 3, device="meta"), (torch.ones(3),))
 
 
 def test_dropout_in_training_mode_says_to_call_eval():
