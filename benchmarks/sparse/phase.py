@@ -15,7 +15,7 @@ from benchmarks.worker import Worker
 ENTRIES = [10**4, 10**5, 10**6, 10**7]
 MINIMUM_ROUNDS = 3
 SLOW_ROUND_SECONDS = 4
-NETWORK_ENTRIES = 10**6
+MOST_NETWORK_ENTRIES = 10**6
 NETWORK_FAMILIES = ("uniform", "power-law")
 PACKAGES = ("scipy", "sparse-dot-mkl", "mkl")
 
@@ -36,7 +36,7 @@ class SparsePlan:
     def rows(self, entries: int) -> Iterator[tuple[str, str]]:
         for operation in self.operations:
             for family in self.families:
-                is_graph = entries == NETWORK_ENTRIES and family in NETWORK_FAMILIES
+                is_graph = entries <= MOST_NETWORK_ENTRIES and family in NETWORK_FAMILIES
                 if (operation in KERNELS or is_graph) and self.runners_of(operation):
                     yield operation, family
 
