@@ -8,7 +8,7 @@ if(SKBUILD)
   set(include ferrule/include)
   set(lib ferrule/lib)
   set(shared_lib ferrule)  # beside the extension, which loads it
-  install(PROGRAMS $<TARGET_FILE:run_tool> DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(TARGETS run_tool RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
 else()
   include(GNUInstallDirs)
   set(bin ${CMAKE_INSTALL_BINDIR})

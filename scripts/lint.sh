@@ -11,15 +11,29 @@ check() {
   "${@:2}" || status=1
 }
 
-# tidy FOLDER FLAGS...: clang cannot read the build's precompiled header, so it gets its own.
+# tidy NAME FLAGS... <FILES: clang cannot read the build's precompiled header, so it gets its own.
 tidy() {
   local place=build/tidy-$1
   mkdir -p "$place"
   sed -E 's/ -include [^ ]*cmake_pch\.hxx//' build/compile_commands.json >"$place/compile_commands.json"
   clang++-22 -std=c++20 -fpch-instantiate-templates "${@:2}" -x c++-header cmake/standard_headers.h \
     -o "$place/headers.pch" || return
-  sources "$1/*.cpp" | xargs -0 -n 1 -P "${JOBS:-$(nproc)}" clang-tidy-22 -p "$place" --quiet \
+  xargs -0 -n 1 -P "${JOBS:-$(nproc)}" clang-tidy-22 -p "$place" --quiet --config-file .clang-tidy \
     --extra-arg={-Xclang,-fno-validate-pch,-include-pch,"$PWD/$place/headers.pch"}
+}
+
+# The build makes one unit of tools/run.
+product_sources() {
+  printf '%s\0' build/tools/CMakeFiles/run_objects.dir/Unity/*.cxx
+  sources 'src/*.cpp'
+}
+
+# These are built against an installed Ferrule, so the build has no commands for them.
+tidy_hosts() {
+  local dlpack
+  dlpack=$(grep -m 1 -oE -e '-isystem [^ ]*(tvm_ffi|dlpack)[^ ]*' build/compile_commands.json)
+  clang-tidy-22 --quiet examples/c/*.c -- -std=c99 -Iinclude $dlpack &&
+    clang-tidy-22 --quiet tests/hosts/*.cpp -- -std=c++17 -Iinclude $dlpack
 }
 
 check "ruff format" .venv/bin/ruff format --check
@@ -27,6 +41,7 @@ check "ruff check" .venv/bin/ruff check
 check "clang-format" xargs -0 \
   clang-format-22 --dry-run --Werror < <(sources '*.c' '*.cpp' '*.h' '*.hpp')
 check "mypy" .venv/bin/mypy python/ferrule
-check "clang-tidy" tidy src
-check "clang-tidy, tests" tidy tests -DFERRULE_FOR_TESTS
+check "clang-tidy" tidy src < <(product_sources)
+check "clang-tidy, tests" tidy tests -DFERRULE_FOR_TESTS < <(sources 'tests/*.cpp' ':!tests/hosts')
+check "clang-tidy, hosts" tidy_hosts
 exit $status

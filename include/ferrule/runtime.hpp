@@ -121,7 +121,6 @@ class View {
       throw Error(FERRULE_INVALID_ARGUMENT, "a view needs one stride for each axis, or none");
     }
     tensor_.data = const_cast<std::remove_const_t<T>*>(data);
-    tensor_.device = {kDLCPU, 0};
     tensor_.ndim = static_cast<int32_t>(shape_.size());
     tensor_.dtype = dtypeOf<std::remove_const_t<T>>();
   }
@@ -145,7 +144,7 @@ class View {
   }
 
  private:
-  DLTensor tensor_ = {};
+  DLTensor tensor_ = {nullptr, {kDLCPU, 0}, 0, {}, nullptr, nullptr, 0};
   std::vector<int64_t> shape_;
   std::vector<int64_t> strides_;
   bool constant_ = false;

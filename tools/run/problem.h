@@ -16,7 +16,7 @@ void appendText(std::string& text, std::integral auto number) { text += std::to_
 
 /// Iostreams would double the program's size.
 template <typename... Parts>
-std::string toText(Parts... parts) {
+std::string toText(const Parts&... parts) {
   std::string text;
   (appendText(text, parts), ...);
   return text;
@@ -29,7 +29,7 @@ struct Problem : std::runtime_error {
 };
 
 template <typename... Parts>
-[[noreturn, gnu::cold]] void fail(Exit exit, Parts... parts) {
+[[noreturn, gnu::cold]] void fail(Exit exit, const Parts&... parts) {
   throw Problem(exit, toText(parts...));
 }
 
