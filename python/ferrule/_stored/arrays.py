@@ -13,16 +13,7 @@ from ferrule import _native
 from ferrule._errors import Error, summary
 from ferrule._native import Tensor
 
-_STRUCT_CODES = {
-    "bool": "?",
-    "uint8": "B",
-    "int8": "b",
-    "int16": "h",
-    "int32": "i",
-    "int64": "q",
-    "float32": "f",
-    "float64": "d",
-}
+_STRUCT_CODES = {"bool": "?", "int64": "q", "float16": "e", "float32": "f", "float64": "d"}
 
 
 class SparseArrays(NamedTuple):
@@ -77,6 +68,9 @@ def integers(numbers: Sequence[int], shape: Sequence[int]) -> Tensor:
 
 
 def numbers(tensor: Tensor) -> list[Any]:
+    if tensor.dtype == "bfloat16":  # the upper half of a float32
+        halves = struct.iter_unpack("2s", tensor.tobytes())
+        return [struct.unpack("<f", b"\0\0" + half)[0] for (half,) in halves]
     return [
         number for (number,) in struct.iter_unpack(_STRUCT_CODES[tensor.dtype], tensor.tobytes())
     ]

@@ -51,24 +51,7 @@ class Ports:
         return inputs
 
     def results(self, outputs: Sequence[Tensor], leaves: Sequence[Any], library: str) -> Any:
-        made: dict[int, Any] = {}  # a result that the model returns twice is one object
-        results = []
-        for result in self._results:
-            kind = result["kind"]
-            if kind == "argument":
-                results.append(leaves[result["leaf"]])
-            elif kind == "constant":
-                results.append(constants.decode(result["value"]))
-            elif kind in _NUMBERS:
-                results.append(_NUMBERS[kind](*arrays.numbers(outputs[result["output"]])))
-            else:
-                first = result["output"]
-                if first not in made and kind == "sparse":
-                    made[first] = _sparse_result(result, outputs[first:], library)
-                elif first not in made:
-                    made[first] = _converted(outputs[first], library)
-                results.append(made[first])
-        return self._build(results)
+        return self._build([_result(result, outputs, leaves, library) for result in self._results])
 
 
 def _dense(subject: str, value: Any) -> Any:
@@ -110,6 +93,21 @@ def _sparse(subject: str, argument: Mapping[str, Any], value: Any) -> list[Any]:
     return (
         parts if shape is not None else [*parts, arrays.integers(value.shape, [len(value.shape)])]
     )
+
+
+def _result(
+    result: Mapping[str, Any], outputs: Sequence[Tensor], leaves: Sequence[Any], library: str
+) -> Any:
+    kind = result["kind"]
+    if kind == "tensor":
+        return _converted(outputs[result["output"]], library)
+    if kind == "sparse":
+        return _sparse_result(result, outputs[result["output"] :], library)
+    if kind == "argument":
+        return leaves[result["leaf"]]
+    if kind == "constant":
+        return constants.decode(result["value"])
+    return _NUMBERS[kind](*arrays.numbers(outputs[result["output"]]))
 
 
 def _converted(tensor: Tensor, library: str) -> Any:
