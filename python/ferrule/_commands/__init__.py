@@ -1,0 +1,1 @@
+"""The `ferrule` command. Importing any of these modules must not import torch."""
