@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy
 import pytest
 import torch
+from ml_dtypes import bfloat16
 from safetensors.torch import save_file
 from support import assert_matches
 from test_dlpack import READ_ONLY, OldProducer, Producer
@@ -91,15 +92,20 @@ def test_other_producers_give_dlpack_objects_that_outlive_the_model(saved, eager
     assert_matches(torch.from_dlpack(y), eager(x, torch.ones(3))["y"])
 
 
-def test_a_fitting_argument_is_used_at_its_own_address(loaded):
-    # Only a program that is given the arrays themselves can see that they overlap.
-    memory = numpy.ones(12, "float32")
-    with pytest.raises(ferrule.Error, match="'total' is written to, but overlaps"):
-        loaded(memory.reshape(2, 6), memory[:3])
-    state = loaded.state["calls"]
-    view = numpy.from_dlpack(state)
-    loaded(memory.reshape(2, 6), numpy.ones(3, "float32"))
-    assert view.tolist() == [1, 1] and view.ctypes.data == loaded.state["calls"].address
+def test_a_fitting_argument_is_used_at_its_own_address(tmp_path):
+    def touch(rows):
+        rows[0] = 1
+
+    fast = ferrule.optimize(touch, (torch.ones(2, 16384),))
+    fast.save(tmp_path / "touch.ferrule", instruction_sets=_native.instruction_sets()[:1])
+    # The second row is made unreadable, so a copy would end the process.
+    script = """
+import ctypes, mmap, sys, ferrule, numpy
+rows = numpy.frombuffer(mmap.mmap(-1, 2**17), "float32").reshape(2, -1)
+assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(rows[1].ctypes.data), 2**16, 0) == 0
+assert ferrule.load(sys.argv[1])(rows) is None and (rows[0] == 1).all()
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path / "touch.ferrule"], check=True)
 
 
 def test_bad_arguments_are_named_and_change_nothing(loaded):
@@ -108,6 +114,7 @@ def test_bad_arguments_are_named_and_change_nothing(loaded):
     for args, keywords, cause in [
         ((x, read_only), {}, "'total' is written to, but is read-only"),
         ((x, total.astype(">f4")), {}, "'total' is written to, but is read-only"),
+        ((x, x[1, :3]), {}, "'total' is written to, but overlaps"),
         ((x, newer), {}, "'total' cannot be read .* of DLPack 2"),
         ((x.astype("float64"), total), {}, "'x': expected dtype float32, got float64"),
         ((x[:, :5], total), {}, "'x'"),
@@ -177,7 +184,6 @@ def test_sparse_tensors_integers_and_seeds(mixed_path):
         with pytest.raises(ferrule.Error, match=f"'matrix' must have {cause}"):
             model(wrong, half, 7)
 
-    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
     arrays = [x.numpy() for x in (matrix.crow_indices(), matrix.col_indices(), matrix.values())]
     model.seed(-3)
     sparse, _, doubled, again = model(
