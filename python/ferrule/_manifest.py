@@ -12,7 +12,8 @@ HEADER_BYTES = 48
 ALIGNMENT = 64
 SEAL_BYTES = 16
 RESERVED_MARK = b"\xa5\xc3\xb5\xff\xe1\x96\xf7\xffreserved"
-_MAGIC, _VERSION = b"\x89FERRULE", 1
+VERSION = 1
+_MAGIC = b"\x89FERRULE"
 
 SizeKind = enum.IntEnum("SizeKind", "CONSTANT SYMBOL ADD MUL FLOOR_DIV MIN MAX", start=0)
 FactKind = enum.IntEnum("FactKind", "SIZE STRIDE ELEMENT OUTPUT", start=0)
@@ -124,7 +125,7 @@ _INTEGERS: dict[type, str] = {
 def head(manifest: Manifest, file_bytes: int) -> bytes:
     """The header and the manifest. Their length does not depend on any offset or checksum."""
     body = _encode(manifest, "")
-    start = _MAGIC + struct.pack("<4Q", _VERSION, file_bytes, len(body), checksum(body))
+    start = _MAGIC + struct.pack("<4Q", VERSION, file_bytes, len(body), checksum(body))
     return start + struct.pack("<Q", checksum(start)) + body
 
 

@@ -144,8 +144,8 @@ def test_state_and_writes_survive_with_other_strides(reload):
 
 @pytest.mark.parametrize(
     "model",
-    [lambda x: x.contiguous().add_(1) * 2, lambda x: x * x.stride(0)],
-    ids=["writes", "reads"],
+    [lambda x: x.contiguous().add_(1) * 2, lambda x: x * x.stride(0), lambda x: (x + 1).resize_(5)],
+    ids=["writes", "reads", "resizes"],
 )
 def test_a_model_that_depends_on_strides_takes_no_copies(reload, model):
     loaded = reload(ferrule.optimize(model, (torch.randn(3, 4),)))
