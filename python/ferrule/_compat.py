@@ -212,7 +212,7 @@ class Fakes:
         return self._symbol_count > 0 or bool(self.measured)
 
     def run(self, operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        with self._mode:
+        with self._mode, torch._C._SetExcludeDispatchKeyGuard(_Key.AutocastCPU, True):
             return operator(*args, **kwargs)
 
     def tensor(
@@ -392,6 +392,22 @@ def autocast_now() -> Callable[[], torch.autocast]:
     """Makes contexts that restore the CPU's autocast state of this moment."""
     enabled, dtype = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
     return lambda: torch.autocast("cpu", dtype if enabled else None, enabled, cache_enabled=False)
+
+
+def autocast_within(operator: Operator) -> contextlib.AbstractContextManager[Any]:
+    """A dispatch mode runs with autocast off, but in eager it reaches what a composite calls."""
+    if _passes_autocast_on(operator):
+        with torch._C._RestorePythonTLSSnapshot():
+            enabled = torch.is_autocast_enabled("cpu")
+        if enabled:
+            return torch._C._SetExcludeDispatchKeyGuard(_Key.AutocastCPU, False)
+    return contextlib.nullcontext()
+
+
+@functools.cache
+def _passes_autocast_on(operator: Operator) -> bool:
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    return is_composite(operator) and not has_kernel(operator.name(), _Key.AutocastCPU)
 
 
 def version(tensor: torch.Tensor) -> int:

@@ -94,7 +94,8 @@ class _Translator:
 
     def _guard(self, check: Check) -> None:
         if isinstance(check, Formula):
-            self._require(check, "sizes for which the model does what it did when it was captured")
+            if not all(map(self._is_fixed, check.facts)):
+                self._require(check, "sizes for which the model does what it did at its capture")
             return
         name = self._contract.names[check.leaf]
         if isinstance(check, SameOffset):
@@ -105,6 +106,10 @@ class _Translator:
         if isinstance(check, SameFormat) and not self._recipe.ignores_strides:
             wanted = "channels-last" if check.channels_last else "not channels-last"
             self._require(_has_format(check), f"strides of '{name}' that are {wanted}")
+
+    def _is_fixed(self, fact: Fact) -> bool:
+        """Whether the program itself insists on the capture's value."""
+        return fact.kind == "size" and self._recipe.sizes[fact.place[0]][fact.place[1]] is not None
 
     def _fact(self, fact: Fact) -> int:
         kind, (leaf, *rest) = fact

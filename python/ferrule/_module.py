@@ -58,6 +58,10 @@ class Module(Exposing):
         for index in self._tensors:
             leaf = leaves[index]
             if type(leaf) is not _Tensor or leaf.requires_grad:
+                if isinstance(leaf, _compat.FakeTensor):
+                    raise Error(
+                        "a ferrule.Module cannot be traced; optimize or export its model instead"
+                    )
                 specializer.contract.check(leaves)
                 return self._guarded(leaves, args, kwargs)
         result = specializer(leaves)

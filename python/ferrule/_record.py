@@ -162,7 +162,8 @@ class Recorder(_compat.TorchDispatchMode):
         if device is not None and torch.device(device).type != "cpu":
             self.refuse(operator, f"it makes a tensor on {device}, and only the CPU is supported")
         fake_args, fake_kwargs = substitute(torch.Tensor, self._fake, args, kwargs)
-        result = self._translate(operator, fake_args, fake_kwargs)
+        with _compat.autocast_within(operator):
+            result = self._translate(operator, fake_args, fake_kwargs)
         if _compat.is_mutating(operator):
             # A write returns the very tensor that it was given, which may be a real one.
             given = find(torch.Tensor, [*args, *kwargs.values()])

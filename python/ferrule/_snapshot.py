@@ -5,6 +5,7 @@ closures, and would copy each tensor a second time.
 """
 
 import contextlib
+import copy
 import functools
 import sys
 import types
@@ -14,6 +15,7 @@ from typing import Any
 import torch
 
 from ferrule import _compat
+from ferrule._exposed import Exposing
 from ferrule._tree import has_only_attributes
 from ferrule._weights import Weights
 
@@ -89,6 +91,8 @@ class Snapshot:
     def _module(self, module: torch.nn.Module, name: str) -> Any:
         if isinstance(module, torch.jit.ScriptModule):
             return module
+        if isinstance(module, Exposing):  # compiled already; only it knows where its weights are
+            return copy.deepcopy(module)
         return self._object(module, object.__new__(type(module)), name)
 
     def _object(self, value: Any, duplicate: Any, name: str) -> Any:

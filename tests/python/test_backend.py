@@ -4,8 +4,10 @@ import copy
 
 import pytest
 import torch
-from support import assert_matches, via_backend
+from support import ENTRY_POINTS, assert_matches, via_backend
 from torch import nn
+
+import ferrule
 
 
 def network():
@@ -154,3 +156,20 @@ def test_a_varying_float_is_not_taken_for_a_real_number(function):
         fast = via_backend(function, dynamic=True)
         for number in numbers:
             assert_matches(fast(x, number), function(x, number))
+
+
+@pytest.mark.parametrize("entry_point", ENTRY_POINTS)
+def test_autocast_reaches_what_composite_operators_call(entry_point):
+    gru = nn.GRU(4, 4).eval()
+
+    def model(a, b):
+        with torch.autocast("cpu", enabled=False):
+            exact = torch.einsum("ij,jk->ik", a, b)
+        products = torch.einsum("ij,jk->ik", a, b), torch.tensordot(a, b, 1), torch.inner(a, b)
+        others = torch.linalg.multi_dot([a, b, a]), torch.einsum("ij,ij->ij", a, b), a.softmax(0)
+        return exact, products, others
+
+    a, b = torch.randint(-2, 3, (2, 4, 4)).float()
+    with torch.no_grad(), torch.autocast("cpu"):
+        assert_matches(entry_point(model, (a, b))(a, b), model(a, b))
+        assert ferrule.optimize(gru, (a,))(a)[0].dtype == gru(a)[0].dtype

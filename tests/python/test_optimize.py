@@ -214,6 +214,10 @@ def test_module_works_inside_other_modules_and_torch_compile():
     with pytest.raises(ferrule.Error, match="convert the model"):
         outer.half()
     assert_matches(copy.deepcopy(outer)(x), model(x).tanh())
+    with pytest.warns(UserWarning, match="cannot be traced"):
+        again = ferrule.optimize(outer, (x,), fallback=True)
+    turned = x.t().contiguous().t()
+    assert_matches(again(turned), model(x).tanh())
 
 
 def test_profile_times_each_step():
