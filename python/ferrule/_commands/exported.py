@@ -41,7 +41,7 @@ def _read(path: str) -> torch.export.ExportedProgram:
         except MemoryError:
             raise
         except Exception as error:
-            cause = causes[0] if causes else error
+            cause: Any = causes[0] if causes else error
             reason = summary(cause.__cause__ or cause)
             raise Error(
                 f"torch {torch.__version__} cannot load {path} ({reason})\n"
