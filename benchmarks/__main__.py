@@ -2,12 +2,13 @@
 
 import argparse
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 import transformers
 
-from benchmarks import machine, phases, report, runners
+from benchmarks import loading, machine, phases, report, runners
 from benchmarks.catalogue import CATALOGUE
 from benchmarks.results import Results
 from benchmarks.sparse.contestant import RUNNERS as SPARSE_RUNNERS
@@ -25,12 +26,12 @@ def parse_arguments() -> argparse.Namespace:
         "phase",
         nargs="?",
         default="all",
-        choices=["all", "prepare", "cold", "speed", "training", "sparse", "report"],
-        help="all: the four timed ones. prepare: only fill the caches. report: only print",
+        choices=["all", "prepare", "cold", "speed", "load", "training", "sparse", "report"],
+        help="all: the five timed ones. prepare: only fill the caches. report: only print",
     )
     for option, choices in [
         ("--models", [*CATALOGUE, *TRAINEES]),
-        ("--runners", list(runners.RUNNERS | SPARSE_RUNNERS)),
+        ("--runners", list(runners.RUNNERS | SPARSE_RUNNERS | loading.FILES)),
         ("--batches", ["1", "throughput"]),
         ("--operations", list(OPERATIONS)),
         ("--families", list(FAMILIES)),
@@ -89,6 +90,10 @@ def main() -> None:
         phases.time_cold_compiles(plan, results)
     if options.phase in ("all", "speed"):
         phases.time_calls(plan, results)
+    if options.phase in ("all", "load"):
+        names = [name for name in options.runners if name in loading.FILES]
+        models = loading.MODELS if plan.models == list(CATALOGUE) else plan.models
+        loading.time_loads(replace(plan, models=models, runners=names), results)
     if options.phase in ("all", "training"):
         phases.time_training(plan, results)
     if options.phase in ("all", "sparse"):

@@ -143,15 +143,15 @@ def prepare(plan: Plan) -> None:
     for names, part in [(readers, replace(plan, threads=plan.threads[:1])), (compilers, plan)]:
         _set_up_inductor_for(names)
         wanted = {model: part.rows(CATALOGUE[model]) for model in plan.models if names}
-        for field, rows in _fields(wanted):
+        for field, rows in fields_of(wanted):
             for batch, threads in rows:
-                _log(field, batch, threads, field.enter(names, batch, threads, jobs=1))
+                log_row(field, batch, threads, field.enter(names, batch, threads, jobs=1))
 
 
 def time_cold_compiles(plan: Plan, results: Results) -> None:
     names = [name for name in COLD_RUNNERS if name in plan.runners]
     wanted = {model: [(1, max(plan.threads))] for model in plan.models}
-    for field, [(batch, threads)] in _fields(_to_do(plan, wanted, names, results.cold)):
+    for field, [(batch, threads)] in fields_of(to_do(plan, wanted, names, results.cold)):
         cells = {name: Cell(timed_at=time.time()) for name in names}
         for name, cell in cells.items():
             _set_up_inductor_for([name])
@@ -161,13 +161,13 @@ def time_cold_compiles(plan: Plan, results: Results) -> None:
                 field.recording_failure(name, cell),
             ):
                 cell.seconds.append(worker.call("compile_cold", batch, threads, Path(folder)))
-        results.record(results.cold, _row(field, batch, threads, cells))
-        _log(field, batch, threads, cells)
+        results.record(results.cold, row_of(field, batch, threads, cells))
+        log_row(field, batch, threads, cells)
 
 
 def time_calls(plan: Plan, results: Results) -> None:
     wanted = {model: plan.rows(CATALOGUE[model]) for model in plan.models}
-    for field, rows in _fields(_to_do(plan, wanted, plan.runners, results.speed)):
+    for field, rows in fields_of(to_do(plan, wanted, plan.runners, results.speed)):
         _set_up_inductor_for(plan.runners)
         for threads in plan.threads:
             results.record_limit(threads, machine.fma_limit(threads))
@@ -177,7 +177,7 @@ def time_calls(plan: Plan, results: Results) -> None:
 def time_training(plan: Plan, results: Results) -> None:
     plan = replace(plan, runners=[name for name in TRAINERS if name in plan.runners])
     wanted = {name: [(TRAINEES[name].batch, n) for n in plan.threads] for name in plan.trainees}
-    for name, rows in _to_do(plan, wanted, plan.runners, results.training).items():
+    for name, rows in to_do(plan, wanted, plan.runners, results.training).items():
         if rows:
             with TrainingField(TRAINEES[name]) as field:
                 _time_rows(field, rows, plan, results, results.training)
@@ -189,8 +189,8 @@ def _time_rows(
     for batch, threads in rows:
         cells = field.enter(plan.runners, batch, threads, jobs=len(os.sched_getaffinity(0)))
         run_rounds(field, cells, plan.seconds)
-        results.record(table, _row(field, batch, threads, cells))
-        _log(field, batch, threads, cells)
+        results.record(table, row_of(field, batch, threads, cells))
+        log_row(field, batch, threads, cells)
 
 
 def run_rounds(
@@ -214,7 +214,7 @@ def run_rounds(
 Wanted = dict[str, list[tuple[int, int]]]  # each model's batch sizes and thread counts
 
 
-def _to_do(plan: Plan, wanted: Wanted, names: list[str], table: list[Row]) -> Wanted:
+def to_do(plan: Plan, wanted: Wanted, names: list[str], table: list[Row]) -> Wanted:
     if not names:
         return {}
     done = {
@@ -227,7 +227,7 @@ def _to_do(plan: Plan, wanted: Wanted, names: list[str], table: list[Row]) -> Wa
     }
 
 
-def _fields(wanted: Wanted) -> Iterator[tuple[Field, list[tuple[int, int]]]]:
+def fields_of(wanted: Wanted) -> Iterator[tuple[Field, list[tuple[int, int]]]]:
     for model, rows in wanted.items():
         if not rows:
             continue
@@ -256,7 +256,7 @@ def _set_up_inductor() -> None:
     torch.compiler.reset()
 
 
-def _row(field: Field, batch: int, threads: int, cells: dict[str, Cell]) -> Row:
+def row_of(field: Field, batch: int, threads: int, cells: dict[str, Cell]) -> Row:
     entry = field.entry
     return Row(entry.name, batch, threads, entry.size, field.flops[batch], cells)
 
@@ -270,6 +270,6 @@ def outcomes(cells: dict[str, Cell]) -> str:
     return ", ".join(f"{name} {outcome(cell)}" for name, cell in cells.items())
 
 
-def _log(field: Field, batch: int, threads: int, cells: dict[str, Cell]) -> None:
+def log_row(field: Field, batch: int, threads: int, cells: dict[str, Cell]) -> None:
     row = f"{field.entry.name}, batch {batch}, threads {threads}"
     print(f"{time.strftime('%X')} {row}: {outcomes(cells)}", flush=True)

@@ -6,7 +6,15 @@ from pathlib import Path
 
 from benchmarks.results import Cell, Results, Row, SparseRow
 from benchmarks.sparse import targets as sparse
-from benchmarks.targets import PEERS, TARGETS, TRAINING_TARGET, Target, relative_time
+from benchmarks.targets import (
+    LOAD_TARGETS,
+    PEERS,
+    TARGETS,
+    TRAINING_TARGET,
+    Target,
+    relative_memory,
+    relative_time,
+)
 
 TITLES = {
     "eager": "eager",
@@ -18,6 +26,7 @@ TITLES = {
     "optimize": "`optimize`",
     "dynamic": "`optimize`, dynamic",
     "backend": "Ferrule backend",
+    "load": "`ferrule.load`",
     "compile": "`torch.compile()`",
 }
 ABSENT = "-"
@@ -28,6 +37,8 @@ def sections(results: Results) -> dict[str, str]:
     texts = {}
     if results.speed or results.cold:
         texts["results"] = _inference(results)
+    if results.loading:
+        texts["load"] = _loading(results)
     if results.training:
         texts["training"] = _training(results)
     if results.sparse:
@@ -71,6 +82,35 @@ def _inference(results: Results) -> str:
     if notes := _notes(results.speed, results.cold):
         parts += ["### Notes", notes]
     return "\n\n".join(parts)
+
+
+def _loading(results: Results) -> str:
+    names = ("onnxruntime", "load")
+
+    def mebibytes(row: Row, name: str) -> str:
+        return _missing(row, name) or f"{row.cells[name].peak_bytes / 2**20:.0f}"
+
+    table = _table(
+        [
+            *("model", "threads"),
+            *(f"{TITLES[name]}, ms" for name in names),
+            "ratio",
+            *(f"{TITLES[name]}, MiB" for name in names),
+            "ratio",
+        ],
+        (
+            [
+                *(row.label, str(row.threads)),
+                *(_milliseconds(row, name) for name in names),
+                _ratio(relative_time(row, "load", ("onnxruntime",))),
+                *(mebibytes(row, name) for name in names),
+                _ratio(relative_memory(row, "load", ("onnxruntime",))),
+            ]
+            for row in results.loading
+        ),
+    )
+    parts = [_setting(results.setting), _targets(LOAD_TARGETS.values(), results), table]
+    return "\n\n".join(filter(None, [*parts, _notes(results.loading, [])]))
 
 
 def _training(results: Results) -> str:
@@ -151,7 +191,7 @@ def _targets(targets: Iterable[Target], results: Results) -> str:
         if verdict := target.judge(results):
             value = _ratio(verdict.value)
             outcome = [value, str(verdict.rows), "met" if verdict.met else "**missed**"]
-        lines.append([target.title, f"{target.relation} {target.bound:g}x", *outcome])
+        lines.append([target.title, f"{target.relation} {target.bound:.3g}x", *outcome])
     return _table(["", "target", "measured", "rows", "verdict"], lines)
 
 

@@ -15,7 +15,7 @@ class Cell:
     difference: float | None = None  # from eager
     failure: str | None = None
     timed_at: float | None = None  # equal among cells whose rounds were interleaved
-    peak_bytes: int | None = None  # of a sparse row: the operands, and what a call adds
+    peak_bytes: int | None = None  # a load's process; a sparse row's operands and what a call adds
 
     @property
     def median(self) -> float:
@@ -75,11 +75,12 @@ class Results:
     sparse: list[SparseRow] = field(default_factory=list)
     bandwidths: dict[int, float] = field(default_factory=dict)  # bytes per second by thread count
     sparse_setting: dict[str, str] = field(default_factory=dict)  # the sparse peers' versions
+    loading: list[Row] = field(default_factory=list)
 
     @staticmethod
     def load(path: Path) -> "Results":
         stored = json.loads(path.read_text())
-        tables = (
+        *tables, loading = (
             [
                 kind(**row | {"cells": {name: Cell(**cell) for name, cell in row["cells"].items()}})
                 for row in stored.get(table, [])
@@ -89,6 +90,7 @@ class Results:
                 "cold": Row,
                 "training": Row,
                 "sparse": SparseRow,
+                "loading": Row,
             }.items()
         )
         limits, bandwidths = (
@@ -96,7 +98,7 @@ class Results:
             for name in ("fma_limits", "bandwidths")
         )
         versions = stored.get("sparse_setting", {})
-        return Results(path, stored["setting"], limits, *tables, bandwidths, versions)
+        return Results(path, stored["setting"], limits, *tables, bandwidths, versions, loading)
 
     def record(self, table: list[Row] | list[SparseRow], row: Row | SparseRow) -> None:
         """Adds a row to one of the tables. Earlier cells of other runners stay."""

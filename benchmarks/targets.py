@@ -9,7 +9,12 @@ from dataclasses import dataclass
 from benchmarks.results import Results, Row
 
 PEERS = ("eager", "inductor", "onnxruntime", "openvino")
-RELATIONS = {"at least": operator.ge, "above": operator.gt, "at most": operator.le}
+RELATIONS = {
+    "at least": operator.ge,
+    "above": operator.gt,
+    "at most": operator.le,
+    "below": operator.lt,
+}
 
 
 def relative_time(row: Row, ours: str, others: tuple[str, ...]) -> float | None:
@@ -24,6 +29,14 @@ def relative_time(row: Row, ours: str, others: tuple[str, ...]) -> float | None:
     cells = [row.cells[name] for name in others if name in row.cells]
     best = min((cell.median for cell in cells if not cell.failure), default=None)
     return None if best is None else row.cells[ours].median / best
+
+
+def relative_memory(row: Row, ours: str, others: tuple[str, ...]) -> float | None:
+    """The peak memory of `ours` over the least of `others`, with the rules of `relative_time`."""
+    if (time := relative_time(row, ours, others)) in (None, math.inf):
+        return time
+    cells = [row.cells[name] for name in others if name in row.cells]
+    return row.cells[ours].peak_bytes / min(cell.peak_bytes for cell in cells if not cell.failure)
 
 
 def _mean_speed(times: list[float]) -> float:
@@ -50,9 +63,10 @@ class Target:
     relation: str
     bound: float
     select: Callable[[Results], list[Row]] = lambda results: results.speed
+    ratio: Callable[[Row, str, tuple[str, ...]], float | None] = relative_time
 
     def judge(self, results: Results) -> Verdict | None:
-        ratios = (relative_time(row, self.ours, self.others) for row in self.select(results))
+        ratios = (self.ratio(row, self.ours, self.others) for row in self.select(results))
         times = [ratio for ratio in ratios if ratio is not None]
         if not times:
             return None
@@ -110,6 +124,28 @@ TARGETS = {
         relation="at most",
         bound=0.5,
         select=lambda results: results.cold,
+    ),
+}
+
+LOAD_TARGETS = {
+    "time": Target(
+        "Time from the file to the first result over ONNX Runtime's, worst row",
+        ours="load",
+        others=("onnxruntime",),
+        summarise=max,
+        relation="at most",
+        bound=1 / 3,
+        select=lambda results: results.loading,
+    ),
+    "memory": Target(
+        "Peak memory over ONNX Runtime's, worst row",
+        ours="load",
+        others=("onnxruntime",),
+        summarise=max,
+        relation="below",
+        bound=1.0,
+        select=lambda results: results.loading,
+        ratio=relative_memory,
     ),
 }
 

@@ -99,6 +99,16 @@ def test_training_rows_alone_leave_the_inference_tables(tmp_path):
     assert "| at least 1x | 0.80x | 1 | **missed** |" in text
 
 
+def test_load_rows_are_judged_on_time_and_memory(tmp_path):
+    results, measured = Results(tmp_path / "results.json"), row(onnxruntime=0.8, load=0.2)
+    measured.cells["onnxruntime"].peak_bytes, measured.cells["load"].peak_bytes = 2**29, 2**29
+    results.record(results.loading, measured)
+    text = report.sections(Results.load(results.path))["load"]
+    assert "| at most 0.333x | 0.25x | 1 | met |" in text
+    assert "| below 1x | 1.00x | 1 | **missed** |" in text
+    assert "| model 1x128 | 1 | 800 ±0% | 200 ±0% | 0.25x | 512 | 512 | 1.00x |" in text
+
+
 def test_difference_notices_values_shapes_and_missing_results():
     expected = [torch.ones(4), torch.ones(2)]
     assert difference([torch.ones(4), torch.tensor([1, 1.5])], expected) == 0.25
