@@ -381,6 +381,7 @@ class _Tracer:
             written=tuple(places[target] for target in updates),
             results=results.assembly(self._inputs, places),
             ignores_strides=ignores_strides,
+            ignores_order=not (self._recorder.exposes_order or self._recorder.written),
         )
         sparse, draws = self._recorder.sparse_tensors, _random.draws_in_regions(calls)
         return Capture(recipe, graph, self._inputs, live, bound, sparse, draws)

@@ -39,6 +39,7 @@ class Arguments:
     def __init__(self, contract: Contract, recipe: Recipe) -> None:
         """Sparse arguments have the formats of this recipe."""
         self.formats = {feed.leaf: feed.sparse for feed in recipe.feeds if feed.sparse}
+        self._ignores_order = recipe.ignores_order
         self.ports: list[Port] = []
         self.first: dict[int, int] = {}  # the port of each leaf that has any
         self.shapes: dict[int, int] = {}  # that of a sparse leaf's sizes, if they vary
@@ -48,6 +49,9 @@ class Arguments:
         def kind(expected: Format) -> Any:
             return expected.form, expected.index_dtype
 
+        in_order = all(expected.form.coalesced for expected in self.formats.values())
+        if self._ignores_order and not (recipe.ignores_order or in_order):
+            return False
         return all(kind(x.sparse) == kind(self.formats[x.leaf]) for x in recipe.feeds if x.sparse)
 
     def _add(self, contract: Contract, leaf: int) -> dict[str, Any]:
@@ -77,6 +81,7 @@ class Arguments:
         if varies:
             self.shapes[leaf] = len(self.ports)
             self.ports.append(_port(f"{name}.shape", torch.int64, [len(sizes)]))
+        entry["takes_coalesced"] = form.coalesced or self._ignores_order
         return {**entry, **_sparse_entry(form), "shape": None if varies else sizes}
 
 

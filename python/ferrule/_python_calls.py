@@ -34,6 +34,7 @@ _EQUAL = {torch.equal, _Tensor.equal, torch.ops.aten.equal.default}
 _ALL_CLOSE = {torch.allclose, _Tensor.allclose, torch.ops.aten.allclose.default}
 _ITEM = {_Tensor.item, torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default}
 _COUNT = {_Tensor._nnz, torch.ops.aten._nnz.default}
+_IS_COALESCED = {_Tensor.is_coalesced, torch.ops.aten.is_coalesced.default}
 # Its schema would fix the number of rows.
 _COMPRESS = {
     torch._convert_indices_from_coo_to_csr,
@@ -86,6 +87,8 @@ class PythonCalls(torch.overrides.TorchFunctionMode):
             args = (*_indexing(args[0], args[1]), *args[2:])
         elif function in _COUNT and is_sparse(args[0]):
             return count_of(args[0])
+        elif function in _IS_COALESCED:
+            recorder.exposes_order = True
         elif function in PYTHON_CONSTRUCTORS:
             function = PYTHON_CONSTRUCTORS[function]
         elif function in sparse_autocast.PRODUCTS:

@@ -28,6 +28,7 @@ class Recipe(NamedTuple):
     written: tuple[int, ...]  # positions among the inputs
     results: Assembly
     ignores_strides: bool  # whether eager gives the same values for any strides of the arguments
+    ignores_order: bool  # the same, for a coalesced argument in place of an uncoalesced one
 
     def positions(self) -> Iterator[tuple[Feed, int]]:
         """Each feed, with its first position among the program's inputs."""

@@ -69,6 +69,7 @@ class Recorder(_compat.TorchDispatchMode):
         self.sparse_operator: Operator | None = None  # the model's call whose rule is running
         self.sparse_tensors: list[Sighting] = []  # those that the model's own code has held
         self.exposes_counts = False  # the model has seen a sparse tensor's number of entries
+        self.exposes_order = False  # it has asked whether one is coalesced
         self._native = native
         self._lowerings = lowerings
         self._tick = tick

@@ -173,6 +173,15 @@ def test_sparse_arguments_weights_and_results(reload):
         assert loaded(s, x)[1].layout is torch.sparse_csr
 
 
+def test_a_coalesced_argument_is_refused_only_if_the_model_can_tell(through_file):
+    s = torch.sparse_coo_tensor([[2, 0, 2]], [1.0, 2.0, 3.0], [4], check_invariants=True)
+    loaded = through_file(ferrule.optimize(lambda s: s.to_dense(), (s,)))
+    assert_matches(loaded(s.coalesce()), s.to_dense())
+    loaded = through_file(ferrule.optimize(lambda s: s.to_dense() + s.is_coalesced(), (s,)))
+    with pytest.raises(ferrule.Error, match="must not be coalesced"):
+        loaded(s.coalesce())
+
+
 def test_a_model_with_fallbacks_is_refused_by_their_names(reload):
     with pytest.warns(UserWarning):
         fast = ferrule.optimize(torch.linalg.eigvalsh, (torch.eye(3),), fallback=True)

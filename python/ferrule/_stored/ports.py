@@ -89,6 +89,8 @@ def _sparse(subject: str, argument: Mapping[str, Any], value: Any) -> list[Any]:
         raise Error(f"{subject} must have shape {shape}, but got {[*value.shape]}")
     if layout == "coo" and argument["coalesced"] and not value.coalesced:
         raise Error(f"{subject} must be coalesced, as in the example; call coalesce() first")
+    if value.coalesced and not argument["takes_coalesced"]:
+        raise Error(f"{subject} must not be coalesced: the example was not, and the model can tell")
     parts = [_dense(subject, array) for array in value.arrays]
     return (
         parts if shape is not None else [*parts, arrays.integers(value.shape, [len(value.shape)])]
