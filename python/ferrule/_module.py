@@ -17,6 +17,7 @@ from ferrule._example import Example, model_of
 from ferrule._exposed import Exposing
 from ferrule._signature import Signature
 from ferrule._snapshot import Snapshot
+from ferrule._spawning import keep_for_child
 from ferrule._specializer import Specializer
 from ferrule._stored.calls import StoredSignature
 from ferrule._stored.registration import restore
@@ -134,6 +135,7 @@ class Module(Exposing):
         description, tensors = _checkpoint.describe(
             self._signature, self._specializer, self._origin
         )
+        keep_for_child(tensors)
         return restore, (description, tensors, self._additions(_OWN))
 
     def __copy__(self) -> "Module":
