@@ -4,7 +4,7 @@ JOBS ?= $(shell nproc)
 DIST ?= dist
 BIN := $(CURDIR)/.venv/bin
 
-.PHONY: demo test setup build bench conformance lint wheel
+.PHONY: demo test test-aarch64 setup build bench conformance lint wheel
 .NOTPARALLEL:
 
 demo: build
@@ -14,6 +14,13 @@ demo: build
 test: build
 	ctest --test-dir build --parallel $(JOBS) --no-tests=error --output-on-failure
 	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile $(PYTEST_ARGS)
+
+# Saves models for NEON, and runs them with a cross-built ferrule-run under qemu-user.
+test-aarch64: build
+	@scripts/setup.sh aarch64
+	cmake -S . -B build-aarch64 -G Ninja -DFERRULE_RUNTIME_ONLY=ON --toolchain cmake/aarch64.cmake
+	cmake --build build-aarch64 --parallel $(JOBS)
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses $(JOBS) tests/aarch64 $(PYTEST_ARGS)
 
 setup:
 	@scripts/setup.sh test
