@@ -1,4 +1,7 @@
-"""Checks that an installed Ferrule works through both entry points, with no LLVM of the system."""
+"""Checks that an installed Ferrule works through both entry points, with no LLVM of the system.
+
+It leaves model.ferrule, which maps float32[5, 20] to float32[5, 30], in the current folder.
+"""
 
 import sys
 from pathlib import Path
@@ -16,7 +19,9 @@ def main() -> None:
 
     import ferrule
 
-    torch.testing.assert_close(ferrule.optimize(model, (x,))(x), model(x))
+    fast = ferrule.optimize(model, (x,))
+    torch.testing.assert_close(fast(x), model(x))
+    fast.save("model.ferrule")
     assert Path(ferrule.__file__).is_relative_to(sys.prefix), ferrule.__file__
     mapped = Path("/proc/self/maps").read_text()
     assert "/libLLVM" not in mapped and "/libMLIR" not in mapped

@@ -25,6 +25,24 @@ install_and_run() {
   grep -q '^Answer: .*bread' "$place/output"
 }
 
+# use_from_c NAME: builds the C example against that installation, with CMake and with pkg-config.
+use_from_c() (
+  cd "$scratch/$1"
+  bin/ferrule-run model.ferrule --describe | grep -F 'float32[5, 30]'
+  prefix=$(bin/ferrule prefix)
+  cmake -S examples/c -B host -G Ninja -DCMAKE_PREFIX_PATH="$prefix" >/dev/null
+  cmake --build host >/dev/null
+  export PKG_CONFIG_PATH=$prefix/lib/pkgconfig
+  for package in ferrule ferrule-static; do
+    cc examples/c/predict.c $(pkg-config --cflags --libs $package) -Wl,-rpath,"$prefix" -o host/$package
+  done
+  for host in predict ferrule ferrule-static; do
+    host/$host model.ferrule $(seq 100) >host/$host.output
+    cmp host/predict.output host/$host.output
+  done
+  (($(wc -w <host/predict.output) == 150))
+)
+
 echo "== A source build without MLIR names the command that installs it"
 if "$python" -m pip wheel --no-build-isolation --no-deps -w "$scratch" . \
   --config-settings cmake.define.FERRULE_LLVM_CONFIG="$scratch/absent" >"$scratch/log" 2>&1 ||
@@ -36,6 +54,7 @@ fi
 echo "== A wheel, without the model hub"
 make wheel DIST="$scratch/dist"
 HF_HUB_OFFLINE=1 HF_HOME=$scratch/no-models install_and_run wheel "$scratch"/dist/*.whl
+use_from_c wheel
 
 echo "== pip install git+file://"
 # pip clones into TMPDIR. With relative paths and the same compiler, ccache knows the sources.
