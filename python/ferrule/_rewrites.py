@@ -40,15 +40,33 @@ if TYPE_CHECKING:
 
 aten = torch.ops.aten
 Rewrite = Callable[["Recorder", Operator, list[Any], dict[str, Any]], Any]
+# Their shape functions accept a result that eager refuses to cast, such as a float to an integer.
+_ARITHMETIC_IN_PLACE = {aten.mul_, aten.pow_, aten.fmod_, aten.remainder_, aten.floor_divide_}
 
 
 def rewrite(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    if operator.overloadpacket in _ARITHMETIC_IN_PLACE:
+        _check_cast(*args[:2])
     if recorder.fakes.symbolic and find(torch.SymFloat, [*args, *kwargs.values()]):
         return _scalars.with_symbolic_floats(recorder, operator, args, kwargs)
     if _training_mode.has_switch(operator):
         _training_mode.check(recorder, operator, args, kwargs)
     rule = _rule(operator)
     return NotImplemented if rule is None else rule(recorder, operator, args, kwargs)
+
+
+def _check_cast(target: torch.Tensor, operand: Any) -> None:
+    if isinstance(operand, torch.Tensor):
+        dtype = operand.dtype
+    else:
+        kind = (
+            _compat.python_type(operand) if isinstance(operand, _compat.SYMBOLIC) else type(operand)
+        )
+        dtype = {int: torch.int64, float: torch.float32, complex: torch.cfloat}.get(
+            kind, torch.bool
+        )
+    if not torch.can_cast(dtype, target.dtype):
+        raise RuntimeError(f"result type {dtype} can't be cast to the output type {target.dtype}")
 
 
 @functools.cache
