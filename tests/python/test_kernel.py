@@ -106,7 +106,8 @@ def rebinds(out):
     [
         (rebinds, torch.ones(4), "writes to no argument and returns nothing"),
         (lambda x: TABLE.add_(x) + 1, torch.ones(4), "a tensor that is not an argument"),
-        (lambda x: x.copy_(torch.poisson(x)), torch.ones(4), "aten.poisson.*\nDefine them"),
+        (lambda x: x.copy_(torch.poisson(x)), torch.ones(4), r"poisson.*\n.*x \[4\].\nDefine"),
+        (lambda x: x.mul_(1.5), torch.arange(4), "can't be cast to the output type torch.int64"),
         (lambda x: x.mul_(2), torch.eye(2).to_sparse(), "'x' is sparse"),
         (torch.nn.ReLU(inplace=True), torch.ones(4), "takes a function"),
     ],

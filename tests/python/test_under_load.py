@@ -221,6 +221,20 @@ def test_a_forked_child_compiles_although_the_parent_was_compiling():
     assert other.result().tolist() == [3] * 3
 
 
+def run_both(module, path, rows):
+    x = torch.tensor(rows)
+    return module(x).tolist(), ferrule.load(path)(x).tolist()
+
+
+def test_a_spawned_child_runs_both(forms, folder, model):
+    x = torch.randn(5, 16)
+    forms["module"](x)
+    for result in in_child(
+        "spawn", run_both, forms["module"], folder / "model.ferrule", x.tolist()
+    ):
+        assert_matches(torch.tensor(result), model(x))
+
+
 def test_a_failed_allocation_is_an_error_and_later_calls_work(fast, model):
     """The result of a million rows takes 64 MB, and the temporaries four times as much."""
     large, small = torch.empty(1 << 20, 16), torch.randn(3, 16)

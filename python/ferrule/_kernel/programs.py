@@ -35,12 +35,12 @@ class Programs:
                 return specializer(self._carried(leaves, specializer.contract))
         except UnsupportedError as error:
             if not self._varying_floats(leaves):  # else these sizes may only need their values
-                raise _reworded(error) from None
+                raise self._reworded(error, leaves) from None
         specializer = self._add(leaves)
         try:
             return specializer(self._carried(leaves, specializer.contract))
         except UnsupportedError as error:
-            raise _reworded(error) from None
+            raise self._reworded(error, leaves) from None
 
     def _varying_floats(self, leaves: Sequence[Any]) -> list[int]:
         return [i for i, leaf in enumerate(leaves) if type(leaf) is float and self._floats_vary]
@@ -68,11 +68,11 @@ class Programs:
             specializer = self._compile(leaves, floats)
         except UnsupportedError as error:
             if not floats:
-                raise _reworded(error) from None
+                raise self._reworded(error, leaves) from None
             try:
                 specializer = self._compile(leaves, [])
             except UnsupportedError as error:
-                raise _reworded(error) from None
+                raise self._reworded(error, leaves) from None
             self._floats_vary = False
             key = self._key(leaves)
         # Replaced whole, since other threads may be reading it.
@@ -101,6 +101,15 @@ class Programs:
             raise refusal([Cause(reason=HIDDEN_WRITE)])
         return specializer
 
+    def _reworded(self, error: UnsupportedError, leaves: Sequence[Any]) -> UnsupportedError:
+        """Gives the sizes, which capture knows as symbols, and no advice to pass `fallback`."""
+        pairs = zip(self._names, leaves, strict=True)
+        shapes = [f"{name} {[*leaf.shape]}" for name, leaf in pairs if isinstance(leaf, _Tensor)]
+        lines = [f"The call's shapes are {', '.join(shapes)}."] if shapes else []
+        if all(cause.reason == "no lowering" for cause in error._causes):
+            lines.append("Define such operators with ferrule.register_lowering.")
+        return refusal(error._causes, "\n".join(lines))
+
     @staticmethod
     def _carried(leaves: Sequence[Any], contract: Contract) -> Sequence[Any]:
         return [
@@ -124,9 +133,3 @@ def _check_tensor(name: str, tensor: torch.Tensor) -> None:
         raise Error(f"argument '{name}' {problem}")
     if is_sparse(tensor):
         raise Error(f"argument '{name}' is sparse; compile the function with ferrule.optimize")
-
-
-def _reworded(error: UnsupportedError) -> UnsupportedError:
-    """Without the advice to pass `fallback`, which a kernel does not have."""
-    definable = all(cause.operator for cause in error._causes)
-    return refusal(error._causes, "Define them with ferrule.register_lowering." * definable)
