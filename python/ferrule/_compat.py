@@ -397,7 +397,7 @@ def autocast_now() -> Callable[[], torch.autocast]:
 def autocast_within(operator: Operator) -> contextlib.AbstractContextManager[Any]:
     """A dispatch mode runs with autocast off, but in eager it reaches what a composite calls."""
     if _passes_autocast_on(operator):
-        with torch._C._RestorePythonTLSSnapshot():
+        with torch._C._RestorePythonTLSSnapshot():  # type: ignore[attr-defined]
             enabled = torch.is_autocast_enabled("cpu")
         if enabled:
             return torch._C._SetExcludeDispatchKeyGuard(_Key.AutocastCPU, False)
