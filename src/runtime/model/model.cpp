@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <mutex>
 #include <set>
 
 #include "runtime/isa.h"
@@ -218,8 +219,8 @@ void Model::link(int32_t threads) {
     variant.instance = std::make_unique<Instance>(variant.program, store);
     variant.instance->prepare({.struct_size = sizeof(ferrule_options), .threads = threads});
   }
-  if (!supplied_.empty()) dropPackedOriginals();
   linked_.store(true, std::memory_order_release);
+  if (!supplied_.empty()) dropPackedOriginals();
 }
 
 }  // namespace ferrule::runtime

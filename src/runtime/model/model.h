@@ -5,11 +5,11 @@
 #include <atomic>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "ferrule/runtime.h"
+#include "runtime/fork_safe_mutex.h"
 #include "runtime/instance.h"
 #include "runtime/model/file.h"
 #include "runtime/model/owned_tensor.h"
@@ -70,7 +70,7 @@ class Model {
   std::map<const StoredTensor*, OwnedTensor> supplied_;
   std::map<std::string_view, const StoredTensor*> byName_;
   std::vector<LoadedVariant> variants_;
-  std::mutex linking_;
+  ForkSafeMutex linking_;
   std::atomic<bool> linked_ = false;
 };
 

@@ -46,12 +46,10 @@ bool isMisaligned(const DLTensor& tensor) {
   return (address & (std::max(bits / 8, 1) - 1)) != 0 && !isEmpty(tensor);
 }
 
-bool needsCopy(const DLTensor& tensor, const std::vector<int64_t>& strides) {
-  // A stride that may vary is checked even if it leads to no second element. Such copies are free.
-  const bool isTrivial =
-      isEmpty(tensor) || std::ranges::count(sizesOf(tensor), 1) == std::ssize(strides);
-  if (isTrivial && strides != stridesOf(tensor)) return true;
-  return isMisaligned(tensor) || !hasStrides(tensor, [&](size_t axis) { return strides[axis]; });
+/// With `exact`, even a stride that leads to no second element counts, as it may in a guard.
+bool needsCopy(const DLTensor& tensor, const std::vector<int64_t>& strides, bool exact) {
+  if (isMisaligned(tensor) || (exact && strides != stridesOf(tensor))) return true;
+  return !hasStrides(tensor, [&](size_t axis) { return strides[axis]; });
 }
 
 /// Whether a tensor of this layout has a place of its own for each element.
@@ -110,6 +108,7 @@ class Runner::Invocation {
       if (misaligned && variant.stored.takesCopies) continue;
       if (runInPlace(variant)) return finish(variant);
     }
+    // Guards may refuse the fewest and tightest copies, and yet take padded ones.
     for (const bool padded : {false, true}) {
       for (const LoadedVariant& variant : variants) {
         if (variant.stored.takesCopies && runOnCopies(variant, padded)) return finish(variant);
@@ -249,7 +248,7 @@ class Runner::Invocation {
   }
 
   /// Gives each input that needs a copy the memory for one. They are filled at the start.
-  void allocateCopies(const LoadedVariant& variant) {
+  void allocateCopies(const LoadedVariant& variant, bool exact) {
     Frame& frame = *frame_;
     for (size_t index = 0; index < frame.fed.size(); ++index) {
       const Feed& feed = variant.stored.feeds[index];
@@ -257,7 +256,7 @@ class Runner::Invocation {
       const DLTensor& input = inputs_[feed.index];
       const auto strides = frame.programSizes[variant.main.entry().inputs[index].strides];
       const DLTensor layout = borrowedTensor(nullptr, input.dtype, sizesOf(input), strides);
-      if (!needsCopy(input, strides) || !canHoldACopy(layout)) continue;
+      if (!needsCopy(input, strides, exact) || !canHoldACopy(layout)) continue;
       frame.copies.push_back({index, allocateTensor(layout)});
       frame.given[feed.index] = frame.copies.back().tensor->dl_tensor;
     }
@@ -268,7 +267,7 @@ class Runner::Invocation {
     feed(variant);
     if (distance(variant) != 0) return false;
     if (!variant.main.chooseStrides(frame.fed, padded, frame.programSizes)) return false;
-    allocateCopies(variant);
+    allocateCopies(variant, padded);
     if (brokenGuard(variant.stored) != nullptr) return false;
     variant.main.checkOverlap(frame.fed);  // the copies would hide it
     for (const auto& [feed, copy] : frame.copies) frame.fed[feed] = copy->dl_tensor;
@@ -314,7 +313,9 @@ class Runner::Invocation {
       const Failure mismatch = mismatchOf(variant);
       if (mismatch.status() == FERRULE_STRIDE_MISMATCH) {
         throw Failure(FERRULE_STRIDE_MISMATCH, mismatch.what(),
-                      "; a copy could change this model's results, so pass those strides");
+                      variant.stored.takesCopies
+                          ? "; no copy can have those strides, so pass a tensor that does"
+                          : "; a copy could change this model's results, so pass those strides");
       }
       if (distance(variant) >= least) continue;
       least = distance(variant);
