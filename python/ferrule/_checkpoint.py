@@ -3,16 +3,23 @@
 The names of the records and of their fields are part of the format, as docs/saving.md says.
 """
 
-import base64
 import dataclasses
 import hashlib
 import json
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from ferrule import _assembly, _checks, _compat, _compile, _coverage, _placeholders, _tree
+from ferrule import (
+    _assembly,
+    _checkpoint_weights,
+    _checks,
+    _compat,
+    _compile,
+    _coverage,
+    _tree,
+)
 from ferrule._contract import Contract, Dim, Kind
 from ferrule._errors import Error
 from ferrule._formula import Fact, Formula
@@ -20,10 +27,9 @@ from ferrule._recipe import Feed, Recipe
 from ferrule._restored import Restored
 from ferrule._signature import Signature
 from ferrule._sparse.boundary import Format
-from ferrule._sparse.form import Form, build
+from ferrule._sparse.form import Form
 from ferrule._specializer import Specializer
 from ferrule._stored import calls, constants, nesting
-from ferrule._weights import SparseWeight, Weight, Weights
 
 VERSION = 1
 _HEADING = "ferrule-checkpoint"
@@ -43,7 +49,6 @@ def describe(
     specializer: Specializer,
     origin: _coverage.Origin | None,
 ) -> tuple[str, list[torch.Tensor | None]]:
-    _coverage.refuse_fallbacks(specializer, "pickled")
     weights = specializer.model.weights
     with specializer.lock, _compat.real_tensors(), _compile.public_errors():
         if isinstance(specializer, Restored):
@@ -61,8 +66,8 @@ def describe(
             }
         except (constants.UnstorableError, ValueError) as error:
             raise Error(f"the Module cannot be pickled: {error}") from None
-        tensors = _describe_weights(weights, content)
-    body = json.dumps(content, separators=(",", ":"))
+        table, tensors = _checkpoint_weights.describe(weights)
+    body = json.dumps(content | table, separators=(",", ":"))
     return f"{_HEADING} {VERSION} {_digest(body)}\n{body}", tensors
 
 
@@ -83,7 +88,7 @@ def restore(description: str, tensors: Sequence[Any]) -> tuple[calls.StoredSigna
             return Contract.of_parts(_decode(content["contract"])), _decode(content["recipes"])
 
         with _compat.real_tensors():
-            weights = _restore_weights(content, tensors)
+            weights = _checkpoint_weights.restore(content, tensors)
             restored = Restored(weights, decode, content["essential"])
         return calls.StoredSignature(content["signature"]), restored
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
@@ -116,93 +121,3 @@ def _decode(data: Any) -> Any:
             record.check()
         return record
     return data["tree"] if isinstance(data, dict) and "tree" in data else constants.decode(data)
-
-
-def _describe_weights(weights: Weights, content: dict[str, Any]) -> list[torch.Tensor | None]:
-    keyed = {x for w in weights.keys.values() for x in getattr(w, "arrays", [w])}
-    groups: dict[Hashable, int] = {}
-    tensors: list[torch.Tensor | None] = []
-    content["weights"] = []
-    for weight in weights:
-        own = weight.tensor
-        entry = {
-            "name": weight.name,
-            "dtype": constants.encode(own.dtype),
-            "sizes": [*own.shape],
-            "strides": [*own.stride()],
-            "state": weight.live,
-            "storage": None
-            if weight.is_literal
-            else groups.setdefault(weight.storage, len(groups)),
-            "extent": weight.extent,
-        }
-        tensors.append(_stored_tensor(weight, weight in keyed, entry))
-        content["weights"].append(entry)
-    content["sparse"] = [
-        [w.name, _encode(Form.of(w.tensor)), [*w.tensor.shape], [array.name for array in w.arrays]]
-        for w in weights.sparse
-    ]
-    content["keys"] = {
-        key: weights.sparse.index(w) if isinstance(w, SparseWeight) else w.name
-        for key, w in weights.keys.items()
-    }
-    return tensors
-
-
-def _stored_tensor(weight: Weight, is_keyed: bool, entry: dict[str, Any]) -> torch.Tensor | None:
-    """A copy, since `torch.multiprocessing` moves the memory of what it pickles."""
-    absent = weight.absent is not None
-    if not _compat.skips_data():
-        return None if absent else weight.value() if weight.live else weight.copy()
-    if not (absent or is_keyed):  # no state dict could supply it later
-        entry["bytes"] = base64.b64encode(_compat.tensor_bytes(weight.value())).decode()
-        return None
-    entry["reserved"] = "zeros" if not absent and _is_zero(weight.value()) else "data"
-    return _placeholders.like(weight.tensor)
-
-
-def _is_zero(tensor: torch.Tensor) -> bool:
-    memory = tensor.as_strided([tensor.numel()], [1])
-    return not memory.view(torch.uint8).any()
-
-
-def _restore_weights(content: Any, tensors: Sequence[Any]) -> Weights:
-    weights = Weights(live=False)
-    for entry, stored in zip(content["weights"], tensors, strict=True):
-        name, state = entry["name"], bool(entry["state"])
-        layout = constants.decode(entry["dtype"]), entry["sizes"], entry["strides"]
-        tensor, absent = _loaded_tensor(entry, layout, stored), None
-        if tensor is None:
-            tensor = _placeholders.placeholder(*layout)
-            absent = torch.empty_strided(*layout[1:], dtype=layout[0], device="meta")
-        storage = name if entry["storage"] is None else entry["storage"]
-        extent = entry["extent"][0], entry["extent"][1]
-        weights.add(Weight(name, tensor, storage, True, state, state, extent, absent))
-    for name, form, sizes, names in content["sparse"]:
-        arrays = [weights[array] for array in names]
-        for array in arrays:
-            array.in_sparse = True
-        tensor = build(_decode(form), sizes, [array.tensor for array in arrays])
-        weights.add_sparse(SparseWeight(name, tensor, arrays))
-    for key, place in content["keys"].items():
-        weights.keys[key] = weights.sparse[place] if isinstance(place, int) else weights[place]
-    return weights
-
-
-def _loaded_tensor(entry: Any, layout: tuple[Any, ...], stored: Any) -> torch.Tensor | None:
-    """None if the checkpoint has no values for it."""
-    dtype, sizes, strides = layout
-    with torch.inference_mode(False):
-        if "bytes" in entry:
-            data = bytearray(base64.b64decode(entry["bytes"]).ljust(dtype.itemsize, b"\0"))
-            return torch.frombuffer(data, dtype=dtype).as_strided(sizes, strides).clone()
-        if stored is None or _placeholders.has_no_data(stored) or _compat.skips_data():
-            return None
-        if (stored.dtype, [*stored.shape], [*stored.stride()]) != layout:
-            raise ValueError(f"the tensor of '{entry['name']}' is not the one that was saved")
-        tensor: torch.Tensor = stored.detach().cpu()
-        if tensor.is_inference():
-            tensor = tensor.clone()
-        # Reserved space reads as zeros until something is written to it.
-        unwritten = entry.get("reserved") == "data" and tensor.numel() > 0 and _is_zero(tensor)
-        return None if unwritten else tensor

@@ -13,7 +13,7 @@ import torch
 
 from ferrule import _compile, _native, _placeholders
 from ferrule._contract import sizes_of
-from ferrule._errors import Error, refusal
+from ferrule._errors import Error
 from ferrule._sparse.form import Form, arrays_of, build, is_sparse
 from ferrule._specializer import Specializer, layouts
 from ferrule._trace import Value, dense_strides
@@ -31,15 +31,6 @@ class Origin:
 
     model: Callable[..., Any]
     calls: Sequence[Callable[[], list[Any]]]  # the example, and one with general sizes
-
-
-def refuse_fallbacks(specializer: Specializer, action: str) -> None:
-    if specializer.fallbacks:
-        remedy = (
-            f"PyTorch runs that part, so the model cannot be {action}. Change the model, or "
-            "define the operators with ferrule.register_lowering, and optimize it again."
-        )
-        raise refusal(specializer.fallbacks, remedy)
 
 
 def cover(specializer: Specializer, origin: Origin) -> tuple[list[Variant], int]:

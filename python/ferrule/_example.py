@@ -47,7 +47,7 @@ class Example:
         else:
             dims = _dynamic_shapes.parse(dynamic_shapes, self.signature, self.leaves)
         weights = Weights(live=False)
-        self.snapshot = Snapshot(function, weights)
+        self.snapshot = Snapshot(function, weights.snapshot)
         self.model = model_of(self.snapshot, self.signature, weights)
         self.contract = Contract(self.signature.paths, self.leaves, dims)
 

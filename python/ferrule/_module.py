@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ferrule import _checkpoint, _compat, _no_gradients, _options, _save, _state_dict
+from ferrule import _checkpoint, _compat, _model_pickle, _no_gradients, _options, _save, _state_dict
 from ferrule._ahead import compile_ahead
 from ferrule._coverage import Origin
 from ferrule._errors import Error, UnsupportedError
@@ -94,7 +94,12 @@ class Module(Exposing):
         with torch.no_grad():
             return self._origin.model(*args, **kwargs)
 
+    def _follow_assignments(self) -> None:
+        if self._specializer.refused_whole and self._origin is not None:
+            _state_dict.follow(self._origin.model, self._specializer)
+
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        self._follow_assignments()
         own = _state_dict.values(self._specializer)
         destination.update((prefix + key, value) for key, value in own.items())
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -109,6 +114,7 @@ class Module(Exposing):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
+        self._follow_assignments()
         given = {k.removeprefix(prefix): x for k, x in state_dict.items() if k.startswith(prefix)}
         taken = _state_dict.load(self._specializer, given, prefix, error_msgs)
         missing_keys += [prefix + key for key in _state_dict.missing(self._specializer, given)]
@@ -132,9 +138,14 @@ class Module(Exposing):
         return self
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        description, tensors = _checkpoint.describe(
-            self._signature, self._specializer, self._origin
-        )
+        signature, specializer, origin = self._signature, self._specializer, self._origin
+        if specializer.fallbacks:
+            assert isinstance(signature, Signature) and origin is not None
+            self._follow_assignments()
+            pickled = _model_pickle.describe(signature, specializer, origin)
+            keep_for_child(pickled)
+            return _restore_with_model, (pickled, self._additions(_OWN))
+        description, tensors = _checkpoint.describe(signature, specializer, origin)
         keep_for_child(tensors)
         return restore, (description, tensors, self._additions(_OWN))
 
@@ -145,18 +156,26 @@ class Module(Exposing):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Module":
         specializer, origin = self._specializer, self._origin
+        self._follow_assignments()
         with specializer.lock, _compat.real_tensors():
             weights = specializer.model.weights.duplicate()
             model = dataclasses.replace(specializer.model, weights=weights)
             if origin is not None:
                 assert isinstance(self._signature, Signature)
-                snapshot = Snapshot(origin.model, weights)
+                snapshot = Snapshot(origin.model, weights.snapshot)
                 model = model_of(snapshot, self._signature, weights)
                 model.lowerings = specializer.model.lowerings
                 origin = dataclasses.replace(origin, model=snapshot.model)
             other = memo[id(self)] = Module(self._signature, specializer.duplicate(model), origin)
         other._add(copy.deepcopy(self._additions(_OWN), memo))
         return other
+
+
+def _restore_with_model(pickled: _model_pickle.Pickled, additions: dict[str, Any]) -> Module:
+    """Pickles name this function."""
+    module = Module(*_model_pickle.restore(pickled))
+    module._add(additions)
+    return module
 
 
 def optimize(

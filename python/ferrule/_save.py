@@ -18,7 +18,7 @@ from ferrule import (
     _native,
     _ports,
 )
-from ferrule._errors import Error
+from ferrule._errors import Error, refusal
 from ferrule._file_writer import Sections
 from ferrule._manifest import Code, FeedKind, Manifest, StoredPacking, StoredTensor
 from ferrule._progress import Progress
@@ -42,7 +42,12 @@ def save(
 ) -> None:
     _file_writer.check_target(path)
     chosen = _instruction_sets(instruction_sets)
-    _coverage.refuse_fallbacks(specializer, "saved")
+    if specializer.fallbacks:
+        remedy = (
+            "PyTorch runs that part, so the model cannot be saved. Change the model, or "
+            "define the operators with ferrule.register_lowering, and optimize it again."
+        )
+        raise refusal(specializer.fallbacks, remedy)
     with specializer.lock, _compat.real_tensors(), _compile.public_errors():
         if isinstance(specializer, Restored):
             variants = list(map(specializer.unprepared, specializer.recipes))
@@ -89,14 +94,20 @@ class _Contents:
             "tree": _ports.stored_tree(variants[0].recipe.results),
             "results": self._results.entries,
         }
+        skipped = self._weights.supplied() if _compat.skips_data() else ()
+        self._reserved = {
+            weight
+            for weight in self._weights
+            if weight.absent is not None or (weight in skipped and not weight.in_sparse)
+        }
         self._code: list[dict[str, bytes]] = []
         self._stored: list[Weight] = []
         self._packings: dict[str, int] = {}
 
     def compile(self, instruction_sets: Sequence[str]) -> None:
-        """Also packs the weights, unless some are absent. Then they are stored as they are."""
+        """Also packs the weights, unless some are reserved. Then they are stored as they are."""
         self._code = [{isa: _code(x, isa) for isa in instruction_sets} for x in self._variants]
-        is_complete = not any(variant.absent() for variant in self._variants)
+        is_complete = all(self._reserved.isdisjoint((*x.bound, *x.live)) for x in self._variants)
         names = set()
         for code in (data for table in self._code for data in table.values()):
             direct, packed, packings = _native.requirements(code)
@@ -167,7 +178,7 @@ class _Contents:
             value = weight.value()
             return value.data_ptr(), value
 
-        own, reserved = weight.tensor, weight.absent is not None
+        own, reserved = weight.tensor, weight in self._reserved
         data = sections.reserved(own.nbytes) if reserved else sections.of_memory(own.nbytes, find)
         names = list(dict.fromkeys([weight.name, *self._keys.get(weight, ())]))
         dtype = _ports.element_type(own.dtype)

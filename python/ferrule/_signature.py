@@ -1,5 +1,6 @@
 """Turns a call's arguments into a flat list, in one order however they were passed."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -27,7 +28,7 @@ class Signature:
             [item.name for item in parameters if item.kind in positional],
             self._rest,
             defaults,
-            lambda name, value: same_value(value, defaults[name]),
+            functools.partial(_is_default, defaults),
         )
         self._count, self._keywords = len(args), tuple(kwargs)
 
@@ -40,7 +41,6 @@ class Signature:
         # A call with so many arguments, all by position, is its own list of leaves.
         is_flat = not kwargs and all(tree is None for tree in self.trees.values())
         self.flat_count = len(args) if is_flat else -1
-        self._builders = {name: _tree.builder(tree) for name, tree in self.trees.items()}
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """Raises Error if the arguments are not nested like the example's."""
@@ -57,10 +57,11 @@ class Signature:
 
     def flat(self, model: Callable[..., Any]) -> Callable[[Sequence[Any]], Any]:
         """The model as a function of leaves, for tracing. It is called as in the example."""
+        builders = {name: _tree.builder(tree) for name, tree in self.trees.items()}
 
         def function(leaves: Sequence[Any]) -> Any:
             remaining = iter(leaves)
-            values = {name: build(remaining) for name, build in self._builders.items()}
+            values = {name: build(remaining) for name, build in builders.items()}
             args = list(values.values())[: self._count]
             before = {name: _identities(name, value) for name, value in values.items()}
             result = model(*args, **{name: values[name] for name in self._keywords})
@@ -89,6 +90,10 @@ class Signature:
         if unknown := [name for name in entries if name not in self.trees]:
             raise Error(f"{what} names {unknown[0]!r}, but the arguments are {names}")
         return entries
+
+
+def _is_default(defaults: Mapping[str, Any], name: str, value: Any) -> bool:
+    return same_value(value, defaults[name])
 
 
 def _flatten(name: str, value: Any, leaves: list[Any]) -> _tree.Tree | None:

@@ -9,7 +9,7 @@ import copy
 import functools
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -17,14 +17,14 @@ import torch
 from ferrule import _compat
 from ferrule._exposed import Exposing
 from ferrule._tree import has_only_attributes
-from ferrule._weights import Weights
 
 _CONTAINERS = (list, dict, set)
 
 
 class Snapshot:
-    def __init__(self, model: Any, weights: Weights) -> None:
-        self._weights = weights
+    def __init__(self, model: Any, keep: Callable[[torch.Tensor, str], torch.Tensor]) -> None:
+        """`keep` takes each tensor with its name, and returns what the copy holds instead."""
+        self._keep = keep
         self._copies: dict[int, Any] = {}
         self._originals: list[Any] = []
         # The mutable state of the copy, each with a name for messages.
@@ -46,7 +46,7 @@ class Snapshot:
 
     def _copy(self, value: Any, name: str, outermost: bool) -> Any:
         if isinstance(value, torch.Tensor):
-            return self._weights.snapshot(value, name or "tensor")
+            return self._keep(value, name or "tensor")
         if isinstance(value, torch.nn.Module):
             return self._module(value, name)
         if type(value) is tuple:

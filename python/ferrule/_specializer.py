@@ -34,7 +34,7 @@ class Specializer:
         self.refused_whole = False
         self.fallbacks: dict[Cause, None] = {}  # why PyTorch has had to run anything
         self._fallback = fallback
-        self._autocast = _compat.autocast_now()
+        self.autocast = _compat.autocast_now()
         self._lacks_weights = any(weight.absent is not None for weight in model.weights)
         self._built: dict[str, bytes] = {}  # the code of the compile that is under way
         self._spare: dict[Hashable, CapturedVariant | None] = {}  # compiled, but never run
@@ -147,13 +147,13 @@ class Specializer:
 
     def _add(self, variant: Variant) -> None:
         self.packings.prepare(variant)
-        valid = list(filter(Variant.is_current, self.variants))
-        if len(valid) >= VARIANT_LIMIT:
+        self.review()
+        if len(self.variants) >= VARIANT_LIMIT:
             self._warn(
                 f"this model has needed more than {VARIANT_LIMIT} programs for different "
                 "sizes or strides, so calls will keep recompiling; pad to a few fixed sizes"
             )
-        self.variants = (variant, *valid[: VARIANT_LIMIT - 1])
+        self.variants = (variant, *self.variants[: VARIANT_LIMIT - 1])
         self.packings.drop_originals(self.variants)
 
     def _compile(
@@ -187,7 +187,7 @@ class Specializer:
         native: Collection[str],
         tick: Callable[[], object] = lambda: None,
     ) -> Capture:
-        with self._autocast():
+        with self.autocast():
             return capture(self.model, self.contract, leaves, native, tick)
 
     def _capture(
@@ -285,11 +285,15 @@ class Specializer:
         with self.lock:
             specializer = self._merged.get(merged.key)
             if specializer is None:
-                with self._autocast():
+                with self.autocast():
                     specializer = Specializer(merged.model, merged.contract, self._fallback)
                 specializer.packings, specializer.lock = self.packings, self.lock
                 _remember(self._merged, merged.key, specializer)
-        return specializer(merged.leaves, seed)
+        try:
+            return specializer(merged.leaves, seed)
+        finally:
+            with self.lock:
+                self.review()
 
     def _warn(self, message: str) -> None:
         if message not in self._warned:

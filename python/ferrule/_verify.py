@@ -75,7 +75,7 @@ def verify(
 
 def _run_eager(example: Example, wide: bool) -> dict[str, Any]:
     weights = Weights(live=False)
-    model = Snapshot(example.function, weights).model
+    model = Snapshot(example.function, weights.snapshot).model
     if wide:
         for tensor in [weight.tensor for weight in (*weights, *weights.sparse)]:
             tensor.data = widen(tensor)
@@ -84,7 +84,7 @@ def _run_eager(example: Example, wide: bool) -> dict[str, Any]:
         result = example.signature.flat(model)(leaves)
     # The call may have assigned other tensors to the model's attributes, so look for them again.
     state = Weights(live=True)
-    Snapshot(model, state)
+    Snapshot(model, state.snapshot)
     return _effects(example, result, leaves, state)
 
 

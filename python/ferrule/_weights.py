@@ -122,6 +122,11 @@ class Weights:
             found = self._by_view.get(_view(tensor))
         return found  # type: ignore[no-any-return]
 
+    def supplied(self) -> set[Weight]:
+        """Those that the model's state dict has values for."""
+        found = self.keys.values()
+        return {x for w in found for x in (w.arrays if isinstance(w, SparseWeight) else [w])}
+
     def written(self) -> list[Weight]:
         return [weight for weight in self._by_name.values() if weight.written]
 
@@ -202,6 +207,12 @@ class Weights:
     def add(self, weight: Weight) -> Weight:
         self._by_name[weight.name] = self._by_tensor[weight.tensor] = weight
         return weight
+
+    def replace(self, weight: Weight, tensor: torch.Tensor) -> None:
+        """Gives it a copy of a tensor of any shape. No program may be using the weight."""
+        del self._by_tensor[weight.tensor]
+        weight.tensor = _copy(tensor)
+        self.add(weight)
 
     def add_sparse(self, weight: SparseWeight) -> SparseWeight:
         self._sparse_by_tensor[weight.tensor] = weight

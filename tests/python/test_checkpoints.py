@@ -85,6 +85,47 @@ def test_a_duplicate_has_its_own_state_and_weights(duplicate):
     assert_same_call(fast, model)
 
 
+def test_the_legacy_format_fills_weights_after_the_module_is_made():
+    model, file = Tied(), io.BytesIO()
+    torch.save(ferrule.optimize(model, (IDS,)), file, _use_new_zipfile_serialization=False)
+    with torch.inference_mode():
+        fast = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+    assert_same_call(fast, model)
+
+
+class FallsBack(Tied):
+    def __init__(self, whole):
+        super().__init__()
+        self.whole = whole
+        self.register_buffer("total", torch.randn(()))
+        self.register_buffer("s", (torch.eye(2) * torch.randn(2)).to_sparse())
+
+    def forward(self, ids, *, scale=2):
+        self.total = self.total * scale
+        y = self.s @ torch.linalg.svdvals(super().forward(ids)) + self.total
+        return y * int(ids.sum()) if self.whole else y
+
+
+@pytest.mark.filterwarnings("ignore:ferrule", "ignore:Serializing tensors on the meta")
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_module_that_falls_back_is_pickled_with_its_model(whole, tmp_path):
+    model, other = FallsBack(whole), FallsBack(whole)
+    fast = ferrule.optimize(model, (IDS,), fallback=True)
+    assert_same_call(fast, model)
+    assert_matches(fast.state_dict()["total"], model.total)
+    for duplicate in (pickle.loads(pickle.dumps(fast)), copy.deepcopy(fast)):
+        assert_same_call(duplicate, copy.deepcopy(model))
+        duplicate.load_state_dict(other.state_dict())
+        assert_same_call(duplicate, copy.deepcopy(other))
+        with pytest.raises(ferrule.UnsupportedError, match="cannot be saved"):
+            duplicate.save(tmp_path / "m.ferrule")
+    assert_same_call(fast, model)
+    with torch.serialization.skip_data():
+        torch.save(fast, tmp_path / "blank.pt")
+    with pytest.raises(ferrule.Error, match="no values for"):
+        torch.load(tmp_path / "blank.pt", weights_only=False)(IDS)
+
+
 def test_a_deep_copy_is_captured_again_with_its_own_weights():
     first, second = nn.Linear(4, 4).eval(), nn.Linear(4, 4).eval()
 
@@ -217,6 +258,15 @@ def test_a_model_without_data_gets_its_weights_later(kind, tmp_path, no_code):
     assert_same_call(ferrule.load(tmp_path / "m.ferrule"), model)
 
 
+def test_weights_are_loaded_inside_a_fake_mode():
+    model, x = nn.Linear(4, 4).eval(), torch.randn(2, 4)
+    weights = model.state_dict()
+    with FakeTensorMode():
+        fast = ferrule.optimize(nn.Linear(4, 4).eval(), (torch.randn(2, 4),))
+        fast.load_state_dict(weights)
+    assert_same_call(fast, model, x)
+
+
 def test_a_program_exported_on_the_meta_device():
     def make():
         layer = nn.Linear(4, 4).eval()
@@ -265,6 +315,17 @@ def test_skip_data_reserves_space_and_writes_none(kind, tmp_path):
         {**model.state_dict(), **({"steps": model.steps} if kind == "fake" else {})}
     )
     assert_same_call(blank, model)
+
+
+def test_a_file_saved_under_skip_data_reserves_the_state_dict(tmp_path):
+    model, path = Tied(), tmp_path / "blank.ferrule"
+    fast = ferrule.optimize(model, (IDS,))
+    with torch.serialization.skip_data():
+        fast.save(path, instruction_sets=_native.instruction_sets()[:1])
+    assert "mix.weight" in ferrule.load(path).missing
+    other = Tied()
+    assert ferrule.write_weights(path, other.state_dict()) == []
+    assert_same_call(ferrule.load(path), other)
 
 
 def test_space_that_skip_data_reserved_can_be_filled_in(tmp_path):
