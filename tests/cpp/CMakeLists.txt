@@ -33,3 +33,8 @@ endforeach()
 # The interpreter that schedules are compared with would otherwise take most of the tests' time.
 set_source_files_properties(compiler/reference.cpp PROPERTIES
                             COMPILE_OPTIONS "-O2;-fno-sanitize=all" SKIP_PRECOMPILE_HEADERS ON)
+
+# scripts/fuzz.sh builds these itself. The target gives clang-tidy their commands.
+file(GLOB fuzz_sources CONFIGURE_DEPENDS ../fuzz/*.cpp)
+add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL ${fuzz_sources})
+target_link_libraries(fuzz_targets PRIVATE ferrule_ops ferrule_runtime)

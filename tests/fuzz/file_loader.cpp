@@ -1,5 +1,6 @@
 // A libFuzzer target for the loader of .ferrule files. It makes no runner, so no code of theirs
 // runs.
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <random>
 #include <thread>
+#include <utility>
 
 #include "runtime/fork_safe_mutex.h"
 #include "runtime/sample_model.h"
@@ -21,7 +22,9 @@ thread_local int64_t allocationsLeft = 0;
 // It passes the work on, so that a sanitizer still sees each allocation for what it is.
 void* operator new(size_t bytes) {
   static const auto next = reinterpret_cast<void* (*)(size_t)>(dlsym(RTLD_NEXT, "_Znwm"));
-  if (allocationsLeft > 0 && --allocationsLeft == 0) throw std::bad_alloc();
+  if (allocationsLeft > 0) {
+    if (--allocationsLeft == 0) throw std::bad_alloc();
+  }
   return next(bytes);
 }
 

@@ -234,7 +234,8 @@ struct Caller {
   std::vector<T> operator()(Output output, T /*type*/ = {}) const {
     const OwnedTensor dense = denseCopy(outputs[output]->dl_tensor);
     const T* first = static_cast<T*>(dense->dl_tensor.data);
-    return {first, first + extentOf(dense->dl_tensor) / sizeof(T)};
+    const size_t count = extentOf(dense->dl_tensor) / sizeof(T);
+    return {first, first + count};
   }
 
   OwnedTensor state() const {
