@@ -9,7 +9,16 @@ from typing import Any
 
 import torch
 
-from ferrule import _checkpoint, _compat, _model_pickle, _no_gradients, _options, _save, _state_dict
+from ferrule import (
+    _checkpoint,
+    _compat,
+    _eager,
+    _model_pickle,
+    _no_gradients,
+    _options,
+    _save,
+    _state_dict,
+)
 from ferrule._ahead import compile_ahead
 from ferrule._coverage import Origin
 from ferrule._errors import Error, UnsupportedError
@@ -90,13 +99,11 @@ class Module(Exposing):
         if result is not MISS:
             return result
         assert self._origin is not None
-        self._specializer.prepare_for_eager()
-        with torch.no_grad():
-            return self._origin.model(*args, **kwargs)
+        return _eager.run(self._origin.model, self._specializer, args, kwargs)
 
     def _follow_assignments(self) -> None:
         if self._specializer.refused_whole and self._origin is not None:
-            _state_dict.follow(self._origin.model, self._specializer)
+            _eager.follow(self._origin.model, self._specializer)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         self._follow_assignments()
@@ -115,17 +122,18 @@ class Module(Exposing):
         error_msgs: list[str],
     ) -> None:
         self._follow_assignments()
+        unknown: list[str] = []
+        super()._load_from_state_dict(  # first, since its hooks may change the state dict
+            state_dict, prefix, local_metadata, strict, missing_keys, unknown, error_msgs
+        )
         given = {k.removeprefix(prefix): x for k, x in state_dict.items() if k.startswith(prefix)}
         taken = _state_dict.load(self._specializer, given, prefix, error_msgs)
         missing_keys += [prefix + key for key in _state_dict.missing(self._specializer, given)]
-        rest = {prefix + key: value for key, value in given.items() if key not in taken}
         # The base class leaves keys below a child to that child, and an exposed one checks none.
+        unknown += [prefix + key for key in given if key.partition(".")[0] in self._exposed]
         unexpected_keys += [
-            key for key in rest if key.removeprefix(prefix).partition(".")[0] in self._exposed
+            key for key in dict.fromkeys(unknown) if key.removeprefix(prefix) not in taken
         ]
-        super()._load_from_state_dict(
-            rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
-        )
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "Module":
         """`to`, `half` and the like may only leave things as they are."""

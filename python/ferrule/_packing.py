@@ -52,9 +52,9 @@ class Packings:
 
     def keep_originals(self, weights: Iterable[Weight]) -> None:
         """From now on, since PyTorch is going to read them."""
-        self.drops_originals = False
         for weight in weights:
             weight.restore()
+        self.drops_originals = False  # last, since other threads take it to mean that all are back
 
     def renewed(
         self, variants: Sequence[Variant], values: Mapping[Weight, torch.Tensor]

@@ -42,6 +42,7 @@ class Specializer:
         self._merged: dict[Hashable, Specializer] = {}
         self._warned: set[str] = set()
         self._witness: Witness | None = None
+        self._witnessed_state = 0
 
     def __call__(self, leaves: Sequence[Any], seed: Seed | None = None) -> Any:
         """Returns MISS where the caller must fall back to PyTorch."""
@@ -97,6 +98,10 @@ class Specializer:
                 member.packings, member.variants = packings, tuple(next(remaining) for _ in own)
             self._spare = {k: x and x.reloaded(packings.store) for k, x in self._spare.items()}
             packings.drop_originals(new)
+
+    def used_weights(self) -> set[Weight]:
+        variants = (x for member in (self, *self._merged.values()) for x in member.variants)
+        return {weight for variant in variants for weight in (*variant.bound, *variant.live)}
 
     def review(self) -> None:
         """Takes note of weights that have got values, or have become state."""
@@ -196,10 +201,12 @@ class Specializer:
         captured = self._trace(leaves, native, progress.traced)
         if self.model.state:  # a snapshot; Dynamo guards the state of its own graphs
             self._witness = Witness(leaves, native, captured.text)
+            self._witnessed_state = len(self.model.weights.written())
         return captured
 
     def _check_witness(self) -> None:
-        if self._witness is not None:
+        """A weight that has since become state would change the graph, though the model has not."""
+        if self._witness is not None and self._witnessed_state == len(self.model.weights.written()):
             self._witness.check(self._trace)
 
     def _load(self, captured: Capture, text: str, progress: Progress) -> _native.Program:

@@ -9,9 +9,9 @@ import torch
 
 from ferrule import _compat, _compile, _placeholders
 from ferrule._errors import Error
-from ferrule._sparse.form import Form, arrays_of, build, is_sparse, malformed
+from ferrule._sparse.form import Form, arrays_of, build, malformed
 from ferrule._specializer import Specializer
-from ferrule._weights import SparseWeight, Weight, Weights, flaw
+from ferrule._weights import SparseWeight, Weight, Weights
 
 
 def name_weights(model: Any, weights: Weights) -> None:
@@ -25,23 +25,6 @@ def name_weights(model: Any, weights: Weights) -> None:
     dense = [w for w in weights if not w.in_sparse and not w.is_literal]
     held: list[Weight | SparseWeight] = [*dense, *weights.sparse]
     weights.keys = {weight.name: weight for weight in held}
-
-
-def follow(model: Any, specializer: Specializer) -> None:
-    """A model that PyTorch runs whole may have assigned other tensors to its buffers."""
-    if not isinstance(model, torch.nn.Module):
-        return
-    weights = specializer.model.weights
-    with specializer.lock:
-        for key, tensor in model.named_buffers(remove_duplicate=False):
-            weight = weights.keys.get(key)
-            if not isinstance(weight, Weight) or weight.tensor is tensor:
-                continue
-            if not (flaw(tensor) or is_sparse(tensor)):
-                # A copy, since the caller or another buffer may hold the same tensor.
-                weights.replace(weight, tensor)
-                owner, _, name = key.rpartition(".")
-                setattr(model.get_submodule(owner), name, weight.tensor)
 
 
 def values(specializer: Specializer) -> dict[str, torch.Tensor]:

@@ -170,6 +170,15 @@ def test_a_bad_state_dict_changes_nothing():
     assert_same_call(fast, model)
 
 
+def test_a_hook_sees_the_state_dict_before_it_is_loaded():
+    model, x = nn.Linear(3, 3).eval(), torch.randn(3)
+    fast, values = ferrule.optimize(model, (x,)), nn.Linear(3, 3).state_dict()
+    for module in (fast, model):
+        module.register_load_state_dict_pre_hook(lambda _, x, *rest: x.update(bias=x["bias"] * 2))
+        module.load_state_dict(values)
+    assert_same_call(fast, model, x)
+
+
 def test_a_view_of_a_weight_is_never_left_stale():
     model = nn.Linear(3, 3).eval()
     model.turned = model.weight.detach().t()
@@ -229,6 +238,27 @@ def test_originals_are_dropped_where_packing_can_be_undone_and_come_back_for_pyt
     assert torch.equal(fast.state_dict()["layer.weight"], layer.weight)
     with pytest.warns(UserWarning, match="PyTorch"):
         assert_same_call(fast, model, torch.randn(9, 32))
+
+
+@pytest.mark.filterwarnings("ignore:ferrule")
+@pytest.mark.parametrize("in_place", [True, False])
+def test_compiled_calls_see_what_a_call_in_pytorch_did_to_a_weight(in_place):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("w", torch.randn(4, 4))
+
+        def forward(self, x):
+            if x.shape[0] > 5:
+                self.w = (self.w.add_ if in_place else self.w.add)(int(x.sum() > -1e9))
+            return x @ self.w
+
+    model = Model().eval()
+    fast = ferrule.optimize(model, (torch.randn(2, 4),), dynamic_shapes=True, fallback=True)
+    for rows in (2, 9, 2, 9, 3):
+        assert_same_call(fast, model, torch.randn(rows, 4))
+    assert_matches(fast.state_dict(), model.state_dict())
+    assert fast._specializer.refused_whole != in_place
 
 
 def without_data(kind):
