@@ -35,7 +35,9 @@ if(NOT dlpack_version)
   message(FATAL_ERROR "dlpack.h of DLPack 1 is missing. ${dlpack_remedy}")
 endif()
 add_library(ferrule_dlpack INTERFACE)
-target_include_directories(ferrule_dlpack SYSTEM INTERFACE ${FERRULE_DLPACK_INCLUDE})
+# pip's build environments have random names. Through a copy, ccache sees the same flags in each.
+configure_file(${FERRULE_DLPACK_INCLUDE}/dlpack/dlpack.h third_party/dlpack/dlpack.h COPYONLY)
+target_include_directories(ferrule_dlpack SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/third_party)
 
 find_path(FERRULE_XXHASH_INCLUDE xxhash.h)
 if(NOT FERRULE_XXHASH_INCLUDE)
