@@ -30,10 +30,9 @@ product_sources() {
 
 # These are built against an installed Ferrule, so the build has no commands for them.
 tidy_hosts() {
-  local dlpack
-  dlpack=$(grep -m 1 -oE -e '-isystem [^ ]*(tvm_ffi|dlpack)[^ ]*' build/compile_commands.json)
-  clang-tidy-22 --quiet examples/c/*.c -- -std=c99 -Iinclude $dlpack &&
-    clang-tidy-22 --quiet tests/hosts/*.cpp -- -std=c++17 -Iinclude $dlpack
+  local includes=(-Iinclude -isystem build/third_party)
+  clang-tidy-22 --quiet examples/c/*.c -- -std=c99 "${includes[@]}" &&
+    clang-tidy-22 --quiet tests/hosts/*.cpp -- -std=c++17 "${includes[@]}"
 }
 
 check "ruff format" .venv/bin/ruff format --check

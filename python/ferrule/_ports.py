@@ -54,6 +54,14 @@ class Arguments:
             return False
         return all(kind(x.sparse) == kind(self.formats[x.leaf]) for x in recipe.feeds if x.sparse)
 
+    def narrow(self, recipes: Sequence[Recipe]) -> None:
+        """A size that may vary, but that every recipe fixes alike, is shown as fixed."""
+        for leaf, place in self.first.items():
+            if self.entries[leaf]["kind"] == "tensor":
+                sizes = _common([recipe.sizes[leaf] for recipe in recipes])
+                known = [_VARIES if size is None else size for size in sizes]
+                self.ports[place] = self.ports[place]._replace(sizes=known)
+
     def _add(self, contract: Contract, leaf: int) -> dict[str, Any]:
         name, expected, varies = (
             contract.names[leaf],
@@ -169,13 +177,13 @@ def float_dtype(part: Number, recipe: Recipe) -> torch.dtype:
     return floats[facts[0].place[0]]
 
 
+def _common(shapes: Sequence[Sequence[int | None]]) -> list[int | None]:
+    return [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True)]
+
+
 def _merged(name: str, parts: Sequence[Dense]) -> Port:
-    sizes = parts[0].sizes
-    alike = [part.sizes for part in parts if len(part.sizes) == len(sizes)]
-    fixed = [len(set(column)) == 1 for column in zip(*alike, strict=True)]
-    return _port(
-        name, parts[0].dtype, [n if same else None for n, same in zip(sizes, fixed, strict=True)]
-    )
+    alike = [part.sizes for part in parts if len(part.sizes) == len(parts[0].sizes)]
+    return _port(name, parts[0].dtype, _common(alike))
 
 
 def _argument(part: Part, recipe: Recipe) -> int | None:

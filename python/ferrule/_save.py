@@ -87,6 +87,7 @@ class _Contents:
         used = {weight for variant in variants for weight in variant.live}
         self._state = [weight for weight in self._weights if weight in used]
         self._variants = self._storable(variants, essential)
+        self._arguments.narrow([variant.recipe for variant in self._variants])
         self._results, self._records = self._translate(self._variants)
         self._python = {
             "signature": calls.encode(signature),

@@ -215,8 +215,9 @@ def test_the_bytes_depend_only_on_the_model_and_hold_each_weight_once(tmp_path):
         fast.save(tmp_path / name)
     assert len({path.read_bytes() for path in tmp_path.iterdir()}) == 1
     assert (tmp_path / "a").stat().st_size < 1.25 * model.weight.nbytes
-    sets = ferrule.load(tmp_path / "a").description["instruction_sets"]
-    assert set(sets) in ({"avx2", "avx512"}, {"neon"})
+    description = ferrule.load(tmp_path / "a").description
+    assert description["inputs"][0]["shape"] == description["outputs"][0]["shape"] == [-1, 512]
+    assert set(description["instruction_sets"]) in ({"avx2", "avx512"}, {"neon"})
 
 
 def test_a_failed_or_killed_save_leaves_the_old_file(tmp_path, monkeypatch):
