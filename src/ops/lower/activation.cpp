@@ -46,6 +46,7 @@ Tensor softplus(Call& call) {
 std::pair<Tensor, std::vector<int>> softmaxOperand(Call& call) {
   call.ignore({"dtype", "half_to_float"});  // the declared result has the dtype already
   const Tensor x = call.operand("self");
+  if (!isFloat(x.dtype())) refuse("the input must be of a floating-point dtype");
   return {x, call.axes("dim", x.rank())};
 }
 

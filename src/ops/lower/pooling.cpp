@@ -165,6 +165,7 @@ Lowering maxPool(SpanReader readSpans, int spatial) {
 Lowering averagePool(SpanReader readSpans, int spatial) {
   return [=](Call& call) {
     const Tensor x = call.operand("self");
+    call.require(x.rank() >= spatial && x.rank() == call.rank(), "wrong rank");
     if (x.isEmpty()) {
       readSpans(call, x, call.sizes(), spatial);  // which rejects all but the mean of nothing
       return x.full(std::numeric_limits<double>::quiet_NaN(), call.sizes());
