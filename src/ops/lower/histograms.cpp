@@ -106,6 +106,7 @@ Tensor densities(const Tensor& totals, const std::vector<Tensor>& edges) {
 }
 
 Tensor histogram(Call& call, const std::vector<Tensor>& edges) {
+  call.require(call.rank() == std::ssize(edges), "the result needs an axis for each set of edges");
   const Tensor all = points(call, std::ssize(edges));
   Tensor bin = all.index(0, {all.size(0)});
   Tensor inside = equal(bin, 0);
