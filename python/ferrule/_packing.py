@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import torch
 
 from ferrule import _compile, _native
+from ferrule._split import SplitProgram
 from ferrule._variant import Variant
 from ferrule._weights import Weight
 
@@ -41,7 +42,7 @@ class Packings:
         """Frees each weight that the packings of these prepared variants can give back."""
         for variant in variants if self.drops_originals else ():
             program = variant.program
-            if not isinstance(program, _native.Program) or variant.absent():
+            if isinstance(program, SplitProgram) or variant.absent():
                 continue
             names = set(program.recoverable()) - self._direct
             for weight in variant.bound:

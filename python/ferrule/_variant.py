@@ -41,7 +41,7 @@ class Variant:
         self.recipe = recipe
         self.program = program
         self.code = code  # by graph text
-        self.is_whole = isinstance(program, _native.Program)
+        self.is_whole = not isinstance(program, SplitProgram)
         self.streams = recipe.streams
         self.adopt(weights)
         self._check = _checks.predicate(recipe.checks)
@@ -95,7 +95,7 @@ class Variant:
         inputs = self.inputs(leaves, _UndrawnSeed())
         program = self.program
         return (
-            inputs is not None and isinstance(program, _native.Program) and program.accepts(inputs)
+            inputs is not None and not isinstance(program, SplitProgram) and program.accepts(inputs)
         )
 
     def inputs(self, leaves: Sequence[Any], seed: Seed | None = None) -> Sequence[Any] | None:

@@ -114,7 +114,7 @@ def test_every_status_and_a_dying_worker():
         {
             "dies": calls(F.relu, lambda x: os.kill(os.getpid(), signal.SIGKILL), F.relu),
             "fine": calls(F.relu, lambda x: x.view(3)),
-            "sparse": calls(F.relu, torch.Tensor.to_sparse),
+            "lacking": calls(F.relu, lambda x: torch.linalg.svdvals(x[None])),
             "branches": calls(F.relu, lambda x: x if x.sum() > 0 else -x),
         }
     )
