@@ -146,6 +146,7 @@ def test_runs_on_numpy_without_torch_or_the_compiler(saved, eager, tmp_path):
     script = """
 import sys
 sys.modules["torch"] = None
+sys.meta_path[:] = [x for x in sys.meta_path if "editable" not in type(x).__module__]
 import ferrule
 model = ferrule.load(sys.argv[1])
 assert "numpy" not in sys.modules and ferrule.__file__.startswith(sys.argv[2])
