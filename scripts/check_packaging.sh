@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs Ferrule as its users do, from a wheel and from git, and runs it away from the checkout.
 # The install from git takes the last commit. Both borrow torch from .venv.
+# Usage: scripts/check_packaging.sh [wheel], where `wheel` leaves out the install from git.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 checkout=$PWD
@@ -55,6 +56,7 @@ echo "== A wheel, without the model hub"
 make wheel DIST="$scratch/dist"
 HF_HUB_OFFLINE=1 HF_HOME=$scratch/no-models install_and_run wheel "$scratch"/dist/*.whl
 use_from_c wheel
+[[ ${1:-} == wheel ]] && exit
 
 echo "== pip install git+file://"
 # pip clones into TMPDIR. With relative paths and the same compiler, ccache knows the sources.

@@ -128,13 +128,18 @@ Mapping mapFile(const char* path) {
   void* address = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, file.number(), 0);
   if (address == MAP_FAILED) failOnFile("map");
   preferHugePages(address, status.st_size);
-  return {{static_cast<std::byte*>(address), Unmap{bytes}}, bytes};
+  return {{static_cast<std::byte*>(address), Unmap{bytes}}, bytes, true};
 }
 
 void prefault(std::span<const uint8_t> bytes) {
   constexpr int kPopulateRead = 22;  // since Linux 5.14; before that, the faults just happen
   const size_t before = reinterpret_cast<uintptr_t>(bytes.data()) % sysconf(_SC_PAGESIZE);
   madvise(const_cast<uint8_t*>(bytes.data()) - before, before + bytes.size(), kPopulateRead);
+}
+
+void unfault(std::span<const uint8_t> bytes) {
+  const size_t before = reinterpret_cast<uintptr_t>(bytes.data()) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<uint8_t*>(bytes.data()) - before, before + bytes.size(), MADV_DONTNEED);
 }
 
 int32_t processors() {

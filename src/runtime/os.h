@@ -32,6 +32,7 @@ Pages mapCode(std::span<const uint8_t> code);
 struct Mapping {
   Pages pages;  ///< null if there are no bytes
   size_t bytes = 0;
+  bool isFile = false;
 };
 
 /// A regular file, read-only. Its pages are shared with every process that maps it.
@@ -39,6 +40,9 @@ Mapping mapFile(const char* path);
 
 /// Maps these bytes' pages in one go, which costs less than a fault for each few.
 void prefault(std::span<const uint8_t> bytes);
+
+/// Takes these bytes of a mapped file out of the process's memory, until they are read again.
+void unfault(std::span<const uint8_t> bytes);
 
 /// How many processors this process may use, by its affinity and its control group's quota.
 int32_t processors();

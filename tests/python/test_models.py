@@ -109,7 +109,9 @@ def test_full_model_through_the_backend(full):
     full.check(via_backend(full.model), full.arguments(2))
 
 
-@pytest.mark.parametrize("name", ["minilm", "distilgpt2", "resnet50"])
+@pytest.mark.parametrize(
+    "name", ["minilm", *(pytest.param(x, marks=checkpoints) for x in ("distilgpt2", "resnet50"))]
+)
 def test_full_model_through_optimize_for_one_shape(name):
     case = Case(name, tiny=False)
     arguments = case.arguments(1, case.entry.size)

@@ -128,11 +128,10 @@ Format declaredFormat(const Call& call, size_t result) {
 }
 
 Measurer declaredCount(Call& call) {
-  const Expr declared = call.result(0).entries;
-  if (batchAxes(declaredFormat(call)) > 0) return anyCount(declared);
-  return [&call, declared](const Tensor& count) {
-    call.measure(count, declared);
-    return declared;
+  if (batchAxes(declaredFormat(call)) > 0) return anyCount(call.result(0).entries);
+  return [&call](const Tensor& count) {
+    call.measure(count, call.result(0).entries);
+    return call.result(0).entries;
   };
 }
 
@@ -144,6 +143,7 @@ void defineSparse(Call& call, size_t result, const Sparse& given, ScalarOp op) {
                                               : unblocked(given);
   if (x.format.order != format.order) {
     std::vector<Tensor> byAxis;
+    byAxis.reserve(format.order.size());
     for (const int axis : format.order) byAxis.push_back(x.coordinate(axis));
     x = listOf(x.grid, byAxis, x.values);
   }

@@ -99,7 +99,7 @@ void ModelFile::listParts() {
     parts_.push_back({tensor.data, {"state", tensor.names[0]}, false, tensor.reserved});
   }
   for (const StoredTensor& tensor : manifest_.weights) {
-    parts_.push_back({tensor.data, {"weight", tensor.names[0]}, false, tensor.reserved});
+    parts_.push_back({tensor.data, {"weight", tensor.names[0]}, false, tensor.reserved, true});
   }
   for (const StoredPacking& packing : manifest_.packings) {
     parts_.push_back({packing.data, {"packed weight", packing.key}});
@@ -196,8 +196,11 @@ void ModelFile::checkContents(std::vector<Part> parts) const {
   auto work = [&] {
     for (size_t index = next++; index < parts.size(); index = next++) {
       const Bytes data = contents(parts[index].section);
-      if (data.size() >= kWorthPrefaulting) os::prefault(data);
+      const bool isLarge = data.size() >= kWorthPrefaulting;
+      if (isLarge) os::prefault(data);
       found[index] = wide ? wideChecksum(data.data(), data.size()) : checksum(data);
+      // A run reads all of a packing, but only a few rows of an embedding.
+      if (isLarge && parts[index].isPlainWeight && mapping_.isFile) os::unfault(data);
     }
   };
   ThreadPool().run(

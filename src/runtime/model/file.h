@@ -43,6 +43,7 @@ class ModelFile {
     Subject subject;
     bool isCode = false;
     bool reserved = false;
+    bool isPlainWeight = false;
 
     uint64_t end() const { return section.offset + section.bytes + (reserved ? sizeof(Seal) : 0); }
   };

@@ -227,7 +227,7 @@ TEST(SparseProduct, RejectsMalformedOperands) {
       const std::string name = onLeft ? "left" : "right";
       EXPECT_THAT([&] { product(onLeft ? bad : good, onLeft ? good : bad); },
                   ThrowsMessage<std::exception>(
-                      HasSubstr(name + " is a malformed sparse tensor: " + problem)));
+                      HasSubstr(concat(name, " is a malformed sparse tensor: ", problem))));
     }
   };
   for (const Form& form :

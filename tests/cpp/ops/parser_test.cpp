@@ -83,7 +83,7 @@ TEST(Parser, ReadsLayoutsAsTheyArePrinted) {
   for (const std::string layout : {"{dense 1 / 4, compressed 0 / 2, dense 0, dense 1}",
                                    "{compressed 0, singleton 1} unordered"}) {
     const ParsedGraph graph =
-        parseGraph(kPrelude + "%y : f32[2, 8] " + layout + " entries 3 = op()");
+        parseGraph(concat(kPrelude, "%y : f32[2, 8] ", layout, " entries 3 = op()"));
     EXPECT_EQ(concat(graph.tensors.back().layout), layout);
     EXPECT_EQ(graph.tensors.back().entries, 3);
   }
