@@ -15,6 +15,7 @@
 #include "kernel/plan/plan.h"
 #include "runner.h"
 #include "sketch.h"
+#include "support/text.h"
 
 namespace ferrule::test {
 namespace {
