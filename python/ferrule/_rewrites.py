@@ -357,6 +357,13 @@ def _determinant(recorder: "Recorder", operator: Operator, args: list[Any], kwar
     return recorder.record(operator, [transposed], kwargs)
 
 
+def _softmax(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    """Eager has no kernel for integers, but the decomposition would round its result to them."""
+    if not args[0].is_floating_point():
+        recorder.refuse(operator, "the input must be of a floating-point dtype")
+    return NotImplemented
+
+
 def _check_now(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
     """torch.export's assertions about sizes become guards."""
     if operator is aten._assert_tensor_metadata.default:
@@ -379,6 +386,8 @@ _RULES: dict[Operator, Rewrite] = {
     aten.new_empty_strided.default: _empty_strided,
     aten._linalg_det.default: _determinant,
     aten._linalg_slogdet.default: _determinant,
+    aten._softmax.default: _softmax,
+    aten._log_softmax.default: _softmax,
     aten.expand.default: _expand,
     aten.view.dtype: _view_dtype,
     **dict.fromkeys(_CONVOLUTIONS, _convolution),

@@ -60,6 +60,7 @@ def swallows_the_error(x):
         (lambda x: x.unsqueeze_(0), "changes the shape of an argument"),
         (lambda x: x.as_strided([4], [1]), "outside|out of bounds"),
         (lambda x: x.long()[x > 1].softmax(0), "floating-point"),
+        (lambda x: x.long().log_softmax(0), "floating-point"),
         (lambda x: (y for y in x), "returns a generator"),
         (lambda x: torch.linalg.svdvals(x[None]), "linalg_svd"),
     ],
