@@ -12,6 +12,7 @@ import torch
 
 from ferrule import _compat, _locks, _lowering, _random, _source, _training_mode, _tree
 from ferrule._branches import Branches
+from ferrule._compat_operators import aten
 from ferrule._contract import Contract
 from ferrule._errors import Cause, Error, UnsupportedError, refusal, summary
 from ferrule._functionalize import functionalize
@@ -224,9 +225,7 @@ class _Tracer:
         if symbol not in recorder.fakes.measured.integers:
             _refuse("the layout of a result depends on a tensor's values")
         holder, size = Value(torch.int64, [], []), recorder.fakes.size(symbol)
-        recorder.append(
-            torch.ops.aten.scalar_tensor.default, [size], {"dtype": torch.int64}, [holder]
-        )
+        recorder.append(aten.scalar_tensor.default, [size], {"dtype": torch.int64}, [holder])
         return holder
 
     def _call(

@@ -24,11 +24,13 @@ from torch._subclasses import fake_tensor
 from torch.fx.experimental import symbolic_shapes
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 from torch.utils._sympy import functions as size_functions
 
 from ferrule import _compat_measured
+from ferrule._compat_operators import aten, named
 
-__all__ = ["TorchDispatchMode", "size_functions"]
+__all__ = ["TorchDispatchMode", "size_functions", "tree_map_only"]
 
 Operator = torch._ops.OpOverload
 FakeTensor = fake_tensor.FakeTensor
@@ -39,6 +41,8 @@ DATA_DEPENDENT_VALUE = (
     symbolic_shapes.GuardOnDataDependentSymNode,
 )
 DATA_DEPENDENT_SIZE = fake_tensor.DynamicOutputShapeException
+
+NO_TORCH_FUNCTION: Any = torch._C._disabled_torch_function_impl
 
 _Key = torch._C.DispatchKey
 _CPU = torch.device("cpu")
@@ -84,6 +88,12 @@ def overloads(operator: object) -> list[Operator]:
     return [operator] if isinstance(operator, Operator) else []
 
 
+def aten_name(operator: object) -> str:
+    """Such as "add_", for any overload. Empty for all but ATen's operators."""
+    is_aten = isinstance(operator, Operator) and operator.namespace == "aten"
+    return str(operator).split(".")[1] if is_aten else ""
+
+
 def is_mutating(operator: Operator) -> bool:
     return bool(operator._schema.is_mutable)
 
@@ -122,7 +132,7 @@ def _core_decompositions() -> dict[Any, Callable[..., Any]]:
 
 
 # Eager resamples uint8 in fixed point, and this decomposition rounds floats.
-_UNFAITHFUL = {torch.ops.aten.upsample_bilinear2d.default, torch.ops.aten.upsample_bilinear2d.vec}
+_UNFAITHFUL = {aten.upsample_bilinear2d.default, aten.upsample_bilinear2d.vec}
 
 
 def decomposition(operator: Operator) -> Callable[..., Any] | None:
@@ -143,11 +153,6 @@ def without_out(operator: Operator) -> Operator | None:
 
     others = (other for other in overloads(operator.overloadpacket) if not is_mutating(other))
     return next((other for other in others if inputs(other) == inputs(operator)), None)
-
-
-def named(name: str) -> Operator:
-    """For a name such as "aten.add.Tensor"."""
-    return cast(Operator, functools.reduce(getattr, name.split("."), torch.ops))
 
 
 def has_decomposition(name: str) -> bool:
@@ -173,6 +178,11 @@ def hint(value: Size) -> int:
 
 def python_type(number: Any) -> type:
     return number.node.pytype  # type: ignore[no-any-return]
+
+
+def node_of(number: Any) -> Any:
+    """What the constructor of a symbolic number takes."""
+    return number.node
 
 
 def sealed(number: Any, like: Any) -> Any:
@@ -349,6 +359,14 @@ def tensor_of_symbols(*args: Any, **kwargs: Any) -> torch.Tensor:
     return torch._refs.tensor(*args, **kwargs)  # type: ignore[no-any-return]
 
 
+def tensor_without_storage(kind: Any, sizes: Sequence[Size], dtype: torch.dtype) -> Any:
+    """An instance of a subclass, for the CPU, whose strides are all 0."""
+    strides = [0] * len(sizes)
+    return torch.Tensor._make_wrapper_subclass(
+        kind, sizes, strides=strides, dtype=dtype, device=_CPU
+    )
+
+
 def storage_identity(tensor: torch.Tensor) -> Hashable:
     """Equal for tensors that share a storage. It does not keep the data alive."""
     return (StorageWeakRef(tensor.untyped_storage()),)  # alone, it compares only with its own kind
@@ -358,7 +376,7 @@ def has_own_semantics(tensor: torch.Tensor) -> bool:
     """Whether this is a subclass that changes what operators do."""
     kind = type(tensor)
     return kind is not torch.Tensor and (
-        kind.__torch_function__ is not torch._C._disabled_torch_function_impl
+        kind.__torch_function__ is not NO_TORCH_FUNCTION
         or kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     )
 

@@ -10,6 +10,7 @@ import torch
 from torch._dynamo.exc import TorchDynamoException
 
 from ferrule import _compat
+from ferrule._compat_operators import named
 
 __all__ = ["TorchDynamoException"]
 
@@ -124,7 +125,7 @@ def _call_beside_token(token: Any, function: Any, /, *args: Any, **kwargs: Any) 
 
 def unwrap_effects(module: torch.fx.GraphModule) -> None:
     """AOTAutograd orders checks such as `linalg.inv`'s by a token. A trace keeps their order."""
-    target = torch.ops.higher_order.with_effects
+    target = named("higher_order.with_effects")
     nodes = module.graph.find_nodes(op="call_function", target=target)
     for node in nodes:
         with module.graph.inserting_before(node):

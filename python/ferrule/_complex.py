@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ferrule import _compat
+from ferrule._compat_operators import aten
 from ferrule._trace import Value
 
 if TYPE_CHECKING:
     from ferrule._assembly import Dense
-
-aten = torch.ops.aten
 
 
 def resolved(tensor: torch.Tensor) -> torch.Tensor:
@@ -47,7 +46,7 @@ def rebuild(
     else:
         result = owner.as_strided(sizes, strides, offset)
     result = result.conj() if view.conjugated else result
-    return _compat.named("aten._neg_view.default")(result) if view.negated else result
+    return aten._neg_view.default(result) if view.negated else result
 
 
 def istft(*args: Any) -> Any:
@@ -65,5 +64,5 @@ def istft(*args: Any) -> Any:
     envelope = aten.unfold_backward.default(energy.expand(frames, size), total, 0, size, hop)
     start = size // 2 if center is not False else 0
     covered = envelope[start : start + result.shape[-1]] >= 1e-11
-    _compat.named("aten._assert_async.msg")(covered.all(), "the windows of istft leave gaps")
+    aten._assert_async.msg(covered.all(), "the windows of istft leave gaps")
     return result

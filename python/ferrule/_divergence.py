@@ -14,6 +14,7 @@ import torch
 
 from ferrule import _compat, _compile, _dynamic_shapes
 from ferrule._capture import Model, capture
+from ferrule._compat_operators import named
 from ferrule._contract import Contract
 from ferrule._example import Example
 from ferrule._random import Seed
@@ -60,7 +61,7 @@ class _KeptWhole:
         self._names = names
 
     def __contains__(self, name: object) -> bool:
-        return name in self._names or not _compat.is_composite(_compat.named(str(name)))
+        return name in self._names or not _compat.is_composite(named(str(name)))
 
 
 class _Replay:

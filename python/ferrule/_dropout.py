@@ -7,11 +7,10 @@ import torch
 
 from ferrule import _compat, _random
 from ferrule._compat import Operator
+from ferrule._compat_operators import aten
 
 if TYPE_CHECKING:
     from ferrule._record import Recorder
-
-aten = torch.ops.aten
 
 
 def _composite(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:

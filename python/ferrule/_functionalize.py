@@ -12,15 +12,14 @@ from typing import Any
 import torch
 
 from ferrule import _compat, _effects
+from ferrule._compat_operators import aten
 from ferrule._record import Recorder
 from ferrule._trace import Call, Value, dense_strides, find, substitute
-
-aten = torch.ops.aten
 
 # Functionalization undoes these views by adding, which is not exact.
 _REPEATING_VIEWS = (aten.expand.default, aten.unfold.default)
 # These may write to an element more than once.
-_FILLS = (aten.fill_, aten.zero_)
+_FILLS = ("fill_", "zero_")
 _ROUNDS = 3
 
 
@@ -127,7 +126,7 @@ class _Replay:
                 "another dtype",
             )
         sizes = list(target.sizes)
-        if call.operator.overloadpacket in _FILLS:
+        if _compat.aten_name(call.operator) in _FILLS:
             pairs = zip(sizes, target.strides, strict=True)
             sizes = [1 if stride == 0 and size > 1 else size for size, stride in pairs]
         memory, start = self._memory(root), target.offset - root.offset

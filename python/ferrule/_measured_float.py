@@ -40,7 +40,7 @@ def _binary(function: Callable[..., Any], reflected: bool = False) -> Any:
 class MeasuredFloat(torch.SymFloat):
     def __init__(self, number: Any, tensor: torch.Tensor) -> None:
         """`tensor` holds the number, as a float64 of rank 0."""
-        super().__init__(number.node)
+        super().__init__(_compat.node_of(number))
         self.tensor = tensor
 
     __add__ = __radd__ = _binary(operator.add)

@@ -14,12 +14,12 @@ import torch
 from ferrule import _compat, _effects, _shapes
 from ferrule._compat import Operator, Size
 from ferrule._compat_measured import assume, holds, symbols_in
+from ferrule._compat_operators import aten
 from ferrule._trace import Value, arguments_by_name, dense_strides
 
 if TYPE_CHECKING:
     from ferrule._record import Recorder
 
-aten = torch.ops.aten
 Rule = Callable[["Recorder", Operator, list[Any], dict[str, Any]], Any]
 
 

@@ -10,6 +10,7 @@ import torch
 from ferrule import _compat
 from ferrule._branches import Branches
 from ferrule._compat_measured import control_flow, symbols_in
+from ferrule._compat_operators import spellings
 from ferrule._control import Control
 from ferrule._lengths import Lengths
 from ferrule._measured_float import MeasuredFloat
@@ -30,16 +31,10 @@ _READS_MEMORY = {
 }
 _SET_DATA = _Tensor.data.__set__  # type: ignore[attr-defined]
 # The dispatcher could return only a plain bool from these.
-_EQUAL = {torch.equal, _Tensor.equal, torch.ops.aten.equal.default}
-_ALL_CLOSE = {torch.allclose, _Tensor.allclose, torch.ops.aten.allclose.default}
-_ITEM = {_Tensor.item, torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default}
-_COUNT = {_Tensor._nnz, torch.ops.aten._nnz.default}
-_IS_COALESCED = {_Tensor.is_coalesced, torch.ops.aten.is_coalesced.default}
-# Its schema would fix the number of rows.
-_COMPRESS = {
-    torch._convert_indices_from_coo_to_csr,
-    torch.ops.aten._convert_indices_from_coo_to_csr.default,
-}
+_EQUAL, _ALL_CLOSE = spellings("equal"), spellings("allclose")
+_ITEM = spellings("item") | spellings("_local_scalar_dense")
+_COUNT, _IS_COALESCED = spellings("_nnz"), spellings("is_coalesced")
+_COMPRESS = spellings("_convert_indices_from_coo_to_csr")  # its schema would fix the number of rows
 _COND, _WHILE_LOOP = control_flow("cond"), control_flow("while_loop")
 
 

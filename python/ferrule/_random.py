@@ -15,10 +15,11 @@ import torch
 
 from ferrule import _compat, _effects
 from ferrule._compat import Operator
+from ferrule._compat_operators import named
 from ferrule._errors import refusal
 from ferrule._trace import Call, Draw, Value, find, named_arguments, substitute
 
-_ALL_BITS = _compat.named("aten.random.from")
+_ALL_BITS = named("aten.random.from")
 _RESEEDING = "it sets the state of torch's random generator; do that outside the model"
 
 

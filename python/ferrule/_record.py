@@ -15,15 +15,15 @@ import torch
 from ferrule import _compat, _compat_library, _effects, _layouts, _lowering, _rewrites, _source
 from ferrule._compat import Operator
 from ferrule._compat_measured import may_match, symbols_in
+from ferrule._compat_operators import aten, named
 from ferrule._errors import Cause, Error, UnsupportedError, refusal, summary
 from ferrule._sparse import dispatch as sparse_dispatch
 from ferrule._sparse.form import is_sparse
 from ferrule._sparse.traced import Sighting, Traced
 from ferrule._trace import Call, Value, find, substitute, written_arguments
 
-aten = torch.ops.aten
 _CPU = torch.device("cpu")
-_DEVICE_QUERY = torch.ops.prim.device.default
+_DEVICE_QUERY = named("prim.device.default")
 
 
 class Origins(Protocol):

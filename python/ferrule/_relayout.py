@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ferrule._compat import Operator
+from ferrule._compat_operators import aten
 from ferrule._trace import Value
 
 if TYPE_CHECKING:
     from ferrule._record import Recorder
-
-aten = torch.ops.aten
 
 
 def change_layout(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:

@@ -25,6 +25,7 @@ from ferrule import (
 from ferrule._compat import Operator, Size
 from ferrule._compat_kernels import run_portable_kernel
 from ferrule._compat_measured import assume
+from ferrule._compat_operators import aten, existing
 from ferrule._layouts import Layout
 from ferrule._trace import (
     Value,
@@ -38,14 +39,13 @@ from ferrule._trace import (
 if TYPE_CHECKING:
     from ferrule._record import Recorder
 
-aten = torch.ops.aten
 Rewrite = Callable[["Recorder", Operator, list[Any], dict[str, Any]], Any]
 # Their shape functions accept a result that eager refuses to cast, such as a float to an integer.
-_ARITHMETIC_IN_PLACE = {aten.mul_, aten.pow_, aten.fmod_, aten.remainder_, aten.floor_divide_}
+_ARITHMETIC_IN_PLACE = {"mul_", "pow_", "fmod_", "remainder_", "floor_divide_"}
 
 
 def rewrite(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
-    if operator.overloadpacket in _ARITHMETIC_IN_PLACE:
+    if _compat.aten_name(operator) in _ARITHMETIC_IN_PLACE:
         _check_cast(*args[:2])
     if recorder.fakes.symbolic and find(torch.SymFloat, [*args, *kwargs.values()]):
         return _scalars.with_symbolic_floats(recorder, operator, args, kwargs)
@@ -75,7 +75,7 @@ def _rule(operator: Operator) -> Rewrite | None:
         return _RULES[operator]
     if operator in _EQUIVALENTS:
         return _equivalent
-    if torch.Tag.inplace_view in operator.tags or operator.overloadpacket is aten.set_:
+    if torch.Tag.inplace_view in operator.tags or _compat.aten_name(operator) == "set_":
         return _relayout.change_layout
     if operator.name().startswith("aten::_foreach_"):
         return _for_each
@@ -128,7 +128,7 @@ def _equivalent(recorder: "Recorder", operator: Operator, args: list[Any], kwarg
 
 def _view_copy(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
     _, name, overload = str(operator).split(".")
-    view = getattr(getattr(aten, name.removesuffix("_copy"), None), overload, None)
+    view = existing(f"aten.{name.removesuffix('_copy')}.{overload}")
     # The shape functions of the views themselves cope better with measured sizes.
     whole = recorder.is_native(operator) and not recorder.fakes.measured
     if view in (None, operator) or (whole and view is not aten.as_strided.default):

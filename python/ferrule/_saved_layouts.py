@@ -9,8 +9,7 @@ from typing import Any
 import torch
 
 from ferrule import _compat
-
-aten = torch.ops.aten
+from ferrule._compat_operators import aten
 
 
 def channel_axes(graph: torch.fx.Graph) -> dict[torch.fx.Node, int]:

@@ -12,12 +12,12 @@ import torch
 
 from ferrule import _compat
 from ferrule._compat import Operator
+from ferrule._compat_operators import aten
 from ferrule._trace import find, substitute
 
 if TYPE_CHECKING:
     from ferrule._record import Recorder
 
-aten = torch.ops.aten
 
 # Operators of a tensor and a number that also take the number as a tensor.
 _BINARY = {

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ferrule._compat import Operator
+from ferrule._compat_operators import aten
 from ferrule._trace import Value, arguments_by_name, dense_strides
 
 if TYPE_CHECKING:
     from ferrule._record import Recorder
 
-aten = torch.ops.aten
 _NO_REDUCTION = 0
 
 

@@ -15,12 +15,11 @@ import torch
 
 from ferrule import _compat, _native
 from ferrule._capture import Capture
+from ferrule._compat_operators import aten
 from ferrule._errors import Cause, UnsupportedError
 from ferrule._formula import Reader
 from ferrule._graph_text import DTYPES, Graph
 from ferrule._trace import Call, Value, find, substitute, written_arguments
-
-aten = torch.ops.aten
 
 
 @dataclasses.dataclass

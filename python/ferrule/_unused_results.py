@@ -11,10 +11,10 @@ from typing import Any
 import torch
 
 from ferrule import _compat, _compat_autograd
+from ferrule._compat_operators import aten
 
-aten = torch.ops.aten
 # How autograd puts together the gradients of a tensor's several uses or parts.
-_JOINS = {aten.add, aten.cat, aten.stack, aten.slice_scatter, aten.select_scatter, aten.index_put}
+_JOINS = {"add", "cat", "stack", "slice_scatter", "select_scatter", "index_put"}
 
 
 def prune(module: torch.fx.GraphModule, missing: Collection[int]) -> torch.fx.GraphModule:
@@ -38,7 +38,7 @@ def prune(module: torch.fx.GraphModule, missing: Collection[int]) -> torch.fx.Gr
             node.replace_all_uses_with(term)
         else:
             present.add(node)
-            if getattr(node.target, "overloadpacket", None) in _JOINS:
+            if _compat.aten_name(node.target) in _JOINS:
                 _clear(node, [operand for operand in operands if operand in absent])
     output.args = ([None if node in absent else node for node in output.args[0]],)
     pruned = torch.fx.GraphModule(module, graph)

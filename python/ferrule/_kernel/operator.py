@@ -5,9 +5,10 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from ferrule import _compat, _compat_library, _lowering
+from ferrule._compat import tree_map_only
+from ferrule._compat_operators import existing, named
 from ferrule._errors import Error, summary
 from ferrule._kernel import gradients, schema
 from ferrule._kernel.programs import Programs
@@ -35,7 +36,7 @@ def define(
     except RuntimeError as error:
         raise Error(f"{name} cannot be defined: {summary(error)}") from None
     _LIBRARIES.append(library)
-    operator = _compat.named(f"{namespace}.{short}.default")
+    operator: _compat.Operator = named(f"{namespace}.{short}.default")
     defaults = [parameter.default for parameter in _compat.parameters(operator)]
 
     def leaves_of(args: Sequence[Any]) -> list[Any]:
@@ -99,6 +100,6 @@ def _split(name: str) -> tuple[str, str]:
         raise Error(f"an operator's name must look like 'namespace::name', but is {name!r}")
     if match[1] in _RESERVED:
         raise Error(f"the namespace {match[1]!r} is reserved; use one of your own")
-    if hasattr(getattr(torch.ops, match[1]), match[2]):
+    if existing(f"{match[1]}.{match[2]}") is not None:
         raise Error(f"the operator {name} is already defined; choose another name")
     return match[1], match[2]

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ferrule._compat_measured import assume
+from ferrule._compat_operators import aten
 from ferrule._sparse.form import BY_COLUMNS, BY_ROWS, LAYOUTS
 from ferrule._sparse.primitives import current_recorder
 from ferrule._sparse.table import RULES, rule
@@ -38,7 +39,7 @@ def _array(name: str, tensor: Traced) -> torch.Tensor:
     if not tensor.form.coalesced and not name.startswith("_"):
         raise RuntimeError(f"Cannot get {name} on an uncoalesced tensor; call coalesce() first")
     current_recorder().exposes_counts = True
-    return torch.ops.aten.alias.default(tensor.arrays[place])  # type: ignore[no-any-return]
+    return aten.alias.default(tensor.arrays[place])  # type: ignore[no-any-return]
 
 
 for _name in _ARRAYS:

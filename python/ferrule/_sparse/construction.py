@@ -8,13 +8,13 @@ import torch
 
 from ferrule._compat import Size
 from ferrule._compat_measured import assume
+from ferrule._compat_operators import aten
 from ferrule._sparse import primitives, storage
 from ferrule._sparse.form import BLOCKED, BY_ROWS, LAYOUTS, Form
 from ferrule._sparse.primitives import current_recorder, refuse
 from ferrule._sparse.table import rule
 from ferrule._sparse.traced import Traced
 
-aten = torch.ops.aten
 _COMPRESSED = {
     "csr": torch.sparse_csr,
     "csc": torch.sparse_csc,

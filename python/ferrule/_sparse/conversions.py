@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ferrule._compat_measured import assume
+from ferrule._compat_operators import aten
 from ferrule._sparse import primitives, storage
 from ferrule._sparse.access import expect_layout
 from ferrule._sparse.construction import expect_blocks_fit
@@ -14,8 +15,6 @@ from ferrule._sparse.form import BLOCKED, LAYOUTS, Form
 from ferrule._sparse.primitives import refuse
 from ferrule._sparse.table import rule
 from ferrule._sparse.traced import Traced
-
-aten = torch.ops.aten
 
 
 @rule("to_dense", "_to_dense")

@@ -10,14 +10,13 @@ import torch
 from ferrule import _compat
 from ferrule._compat import Operator, Size
 from ferrule._compat_measured import assume
+from ferrule._compat_operators import aten, existing
 from ferrule._sparse import primitives, storage
 from ferrule._sparse.form import Form
 from ferrule._sparse.primitives import refuse
 from ferrule._sparse.table import Rule, rule
 from ferrule._sparse.traced import Traced
 from ferrule._trace import find, substitute
-
-aten = torch.ops.aten
 
 _ALIASES = {
     **{"multiply": "mul", "divide": "div", "true_divide": "div", "subtract": "sub"},
@@ -49,7 +48,7 @@ def rule_for(operator: Operator) -> Rule | None:
     _, name, overload = str(operator).split(".")
     if _compat.is_mutating(operator):
         overload = "default" if operator is aten.floor_divide_.Tensor else overload
-        pure = getattr(getattr(aten, _IN_PLACE.get(name, name[:-1]), None), overload, None)
+        pure = existing(f"aten.{_IN_PLACE.get(name, name[:-1])}.{overload}")
         if pure is None or _compat.is_mutating(pure) or rule_for(pure) is None:
             return None
         return functools.partial(_in_place, pure)

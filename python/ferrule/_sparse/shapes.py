@@ -7,6 +7,7 @@ import torch
 
 from ferrule._compat import Size
 from ferrule._compat_measured import assume, holds
+from ferrule._compat_operators import aten
 from ferrule._measuring import from_start
 from ferrule._sparse import primitives, storage
 from ferrule._sparse.form import Form
@@ -195,13 +196,13 @@ def _slice(
     axis = axis_of(dim, tensor.dim())
     assume(step > 0, "the step of a slice must be positive")
     if not _is_sparse_axis(tensor, axis):
-        slice_array = torch.ops.aten.slice.Tensor
+        slice_array = aten.slice.Tensor
         return _along_arrays(tensor, axis, lambda x, a: slice_array(x, a, start, end, step))
     size, start = tensor.shape[axis], 0 if start is None else start
     to_the_end = end is None or (isinstance(end, int) and end >= 2**62)
     if holds(start == 0) and to_the_end and step == 1:
         return storage.with_values(tensor, tensor.stored, copy=False)
-    length = torch.ops.aten.slice.Tensor(torch.empty(size), 0, start, end, step).shape[0]
+    length = aten.slice.Tensor(torch.empty(size), 0, start, end, step).shape[0]
     source = storage.as_coo(tensor)
     rows = list(source.arrays[0])
     offsets = rows[axis] - torch.sym_max(_position(start, size), 0)

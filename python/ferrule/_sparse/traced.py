@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ferrule import _compat
 from ferrule._compat import Size
 from ferrule._source import Source
 from ferrule._sparse.form import Form
@@ -30,9 +31,7 @@ class Traced(torch.Tensor):
     def __new__(
         cls, form: Form, sizes: Sequence[Size], arrays: Sequence[torch.Tensor], origin: str | None
     ) -> "Traced":
-        tensor = torch.Tensor._make_wrapper_subclass(
-            cls, sizes, strides=[0] * len(sizes), dtype=arrays[-1].dtype, device=torch.device("cpu")
-        )
+        tensor: Traced = _compat.tensor_without_storage(cls, sizes, arrays[-1].dtype)
         tensor.form, tensor.arrays, tensor.origin = form, arrays, origin
         tensor.pattern = object()
         return tensor
@@ -90,7 +89,7 @@ class Traced(torch.Tensor):
         if not self.form.is_coo:
             raise RuntimeError(f"a tensor of layout {self.layout} has no strides")
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = _compat.NO_TORCH_FUNCTION
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
