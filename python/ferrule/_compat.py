@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import functools
 import logging
+import math
 import os
 import re
 import threading
@@ -29,6 +30,7 @@ from torch.utils._sympy import functions as size_functions
 
 from ferrule import _compat_measured
 from ferrule._compat_operators import aten, named
+from ferrule._compat_shape_env import new_shape_env
 
 __all__ = ["TorchDispatchMode", "size_functions", "tree_map_only"]
 
@@ -203,16 +205,14 @@ def python_source(expr: Any) -> str:
 
 def python_namespace() -> dict[str, Any]:
     """The names that `python_source` may mention."""
-    return dict(symbolic_shapes.SYMPY_INTERP)
+    return {"math": math, "torch": torch, **symbolic_shapes.SYMPY_INTERP}
 
 
 class Fakes:
     """Makes tensors without data, runs operators on them, and keeps the guards that this adds."""
 
     def __init__(self) -> None:
-        self._shapes = symbolic_shapes.ShapeEnv(
-            allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False, duck_shape=False
-        )
+        self._shapes = new_shape_env()
         self._mode = fake_tensor.FakeTensorMode(shape_env=self._shapes, static_shapes=True)
         self._symbol_count = 0
         self.measured = _compat_measured.Measured(self._shapes, self._mode)

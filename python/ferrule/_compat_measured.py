@@ -50,13 +50,15 @@ def same_extent(a: Any, b: Any) -> bool:
 
 def typical(size: torch.SymInt) -> int:
     """Never 0 or 1, which callers take for facts."""
-    shapes: Any = size.node.shape_env
-    expr = size.node.expr
+    return max(int(at_typical_sizes(size.node.shape_env, size.node.expr)), 2)
+
+
+def at_typical_sizes(shapes: Any, expr: Any) -> Any:
     examples = (
         shapes.backed_var_to_val if hasattr(shapes, "backed_var_to_val") else shapes.var_to_val
     )
     values = {name: sympy.sympify(examples.get(name, TYPICAL)) for name in expr.free_symbols}
-    return max(int(expr.xreplace(values)), 2)
+    return expr.xreplace(values)
 
 
 def assume(condition: Any, problem: str) -> None:

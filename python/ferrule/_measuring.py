@@ -6,6 +6,7 @@ Each such number becomes a symbol, which the program measures when it gets there
 import functools
 import itertools
 import math
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -192,18 +193,63 @@ def from_start(position: Any, size: Size) -> Any:
 
 def _select(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
     tensor, dim, index = args
-    if not symbols_in(index):
+    if not symbols_in(index) and not (tensor.dim() and symbols_in(tensor.size(dim))):
         return NotImplemented
-    assume(index >= -tensor.size(dim), "index out of range")
-    position = from_start(index, tensor.size(dim))
-    return recorder.record(operator, [tensor, dim, position], kwargs)
+    size = tensor.size(dim)
+    assume(index >= -size, "index out of range")
+    assume(index < size, "index out of range")
+    position = from_start(index, size)
+    sizes, strides = list(tensor.shape), list(tensor.stride())
+    del sizes[dim]
+    start = (position + size if holds(position < 0) else position) * strides.pop(dim)
+    return _view(recorder, operator, [tensor, dim, position], sizes, strides, start)
 
 
 def _slice(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
-    if not any(map(symbols_in, args[2:4])):
+    """Most versions of torch's shape function guess, or make up symbols that nothing measures."""
+    tensor, dim, start, end, step = arguments_by_name(operator, args, kwargs).values()
+    if not tensor.dim() or not any(map(symbols_in, (tensor.size(dim), start, end))):
         return NotImplemented
-    ends = [from_start(end, args[0].size(args[1])) for end in args[2:4]]
-    return recorder.record(operator, [*args[:2], *ends, *args[4:]], kwargs)
+    assume(step > 0, "slice step must be positive")
+    size = tensor.size(dim)
+    start, end = from_start(start, size), from_start(end, size)
+    first = 0 if start is None else _within(start, size)
+    last = size if end is None or _compat.expression(end) == sys.maxsize else _within(end, size)
+    sizes, strides = list(tensor.shape), list(tensor.stride())
+    sizes[dim] = (_at_least_zero(last - first) + step - 1) // step
+    offset, strides[dim] = first * strides[dim], strides[dim] * step
+    return _view(recorder, operator, [tensor, dim, start, end, step], sizes, strides, offset)
+
+
+def _within(position: Any, size: Size) -> Any:
+    if holds(position < 0):
+        return _at_least_zero(position + size)
+    if holds(position <= size):
+        return position
+    return size if holds(position >= size) else torch.sym_min(position, size)
+
+
+def _at_least_zero(size: Any) -> Any:
+    if holds(size >= 0):
+        return size
+    return 0 if holds(size <= 0) else torch.sym_max(size, 0)
+
+
+def _view(
+    recorder: "Recorder",
+    operator: Operator,
+    args: list[Any],
+    sizes: list[Size],
+    strides: list[Size],
+    start: Size,
+) -> torch.Tensor:
+    """Records a view of the first argument, which begins `start` elements after that does."""
+    tensor = args[0]
+    layout = [sizes, strides, tensor.storage_offset() + start]
+    result = recorder.infer(aten.as_strided.default, [tensor, *layout], {})
+    value = Value.like(result, recorder.value(tensor).root)
+    recorder.append(operator, args, {}, [value])
+    return recorder.bind(result, value)
 
 
 def _tensor_split(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
