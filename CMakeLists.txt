@@ -20,6 +20,7 @@ if(NOT FERRULE_RUNTIME_ONLY)
 endif()
 include(cmake/precompile.cmake)
 include(cmake/sanitizers.cmake)
+include(cmake/sysroot.cmake)
 include(cmake/targets.cmake)
 
 # The folders of src/, each with what it may use.

@@ -3,8 +3,10 @@
 JOBS ?= $(shell nproc)
 DIST ?= dist
 BIN := $(CURDIR)/.venv/bin
+# With relative paths, the builds below share their compiled objects.
+export CCACHE_BASEDIR ?= $(CURDIR)
 
-.PHONY: demo test test-aarch64 setup build bench conformance lint wheel
+.PHONY: demo test test-aarch64 setup build bench conformance lint wheel portable-wheel matrix
 .NOTPARALLEL:
 
 demo: build
@@ -46,3 +48,15 @@ lint: build/build.ninja
 wheel: setup
 	CXX=$${CXX:-c++} $(BIN)/python -m pip wheel --no-build-isolation --no-deps --wheel-dir $(DIST) \
 	  --config-settings build-dir=build-wheel .
+
+portable-wheel: setup
+	@scripts/setup.sh portable
+	scripts/portable_wheel.sh $(DIST)
+
+# Tests one wheel on every supported torch: the portable one, unless WHEEL names another.
+matrix: setup
+ifndef WHEEL
+	rm -rf build-matrix/dist
+	$(MAKE) portable-wheel DIST=build-matrix/dist
+endif
+	$(BIN)/python -m scripts.matrix $(or $(WHEEL),build-matrix/dist/*.whl) --jobs $(JOBS) $(MATRIX_ARGS)

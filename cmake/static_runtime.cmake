@@ -11,11 +11,13 @@ list(TRANSFORM roots REPLACE "^[^(]*[ *\n](ferrule_[a-z0-9_]+)$" "-Wl,--undefine
 set(script ${CMAKE_CURRENT_LIST_DIR}/static_runtime.ld)
 set(object ${PROJECT_BINARY_DIR}/ferrule_runtime.o)
 add_custom_command(
-  OUTPUT ${object} DEPENDS ferrule_runtime ${script} VERBATIM COMMENT "Prelinking the runtime"
+  OUTPUT ${object} DEPENDS ferrule_runtime ${script} ${FERRULE_NEWER_GLIBC}
+  VERBATIM COMMENT "Prelinking the runtime"
   # Section groups are dissolved, or the host's linker would swap them for its own of the same name.
   COMMAND ${CMAKE_CXX_COMPILER} -fuse-ld=bfd -r -nostdlib -o ${object} -T ${script} ${roots}
           -Wl,--gc-sections,--force-group-allocation,-z,noexecstack
           -Wl,--whole-archive $<TARGET_FILE:ferrule_runtime> -Wl,--no-whole-archive
+          ${FERRULE_NEWER_GLIBC}
           -Wl,--start-group -l:libstdc++.a -l:libgcc_eh.a -l:libgcc.a -Wl,--end-group
   # GCC's "unique" symbols can be made local only once they are weak.
   COMMAND ${CMAKE_OBJCOPY} --wildcard --weaken-symbol=_Z* ${object}

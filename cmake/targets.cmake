@@ -48,5 +48,6 @@ function(ferrule_product target kind component file exports)
   # The build id is the compiler's identity in the disk cache.
   target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc
                       LINKER:--version-script=${script},--as-needed,--build-id=sha1)
+  ferrule_link_against_sysroot(${target})
   ferrule_place(${target} ${file})
 endfunction()

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs Ferrule as its users do, from a wheel and from git, and runs it away from the checkout.
 # The install from git takes the last commit. Both borrow torch from .venv.
+# The wheel is the portable one if micromamba is on PATH, and is left in build-packaging/.
 # Usage: scripts/check_packaging.sh [wheel], where `wheel` leaves out the install from git.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -53,8 +54,11 @@ if "$python" -m pip wheel --no-build-isolation --no-deps -w "$scratch" . \
 fi
 
 echo "== A wheel, without the model hub"
-make wheel DIST="$scratch/dist"
-HF_HUB_OFFLINE=1 HF_HOME=$scratch/no-models install_and_run wheel "$scratch"/dist/*.whl
+target=wheel
+command -v micromamba >/dev/null && target=portable-wheel
+rm -rf build-packaging
+make $target DIST=build-packaging
+HF_HUB_OFFLINE=1 HF_HOME=$scratch/no-models install_and_run wheel build-packaging/*.whl
 use_from_c wheel
 [[ ${1:-} == wheel ]] && exit
 

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Installs what a checkout lacks: Debian packages, .venv, and Ferrule as an editable package in it.
-# Usage: scripts/setup.sh test|lint|bench|aarch64. Silent when nothing is missing.
+# Usage: scripts/setup.sh test|lint|bench|portable|aarch64. Silent when nothing is missing.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-purpose=${1:?usage: scripts/setup.sh test|lint|bench|aarch64}
+purpose=${1:?usage: scripts/setup.sh test|lint|bench|portable|aarch64}
 venv=.venv/bin
 
 install_debian_packages() {
