@@ -3,13 +3,14 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 import torch
 from support import assert_matches
-from test_libraries import C_LIBRARY, HEADER, output_of
+from test_libraries import C_LIBRARY, HEADER, PACKAGE, output_of
 
 import ferrule
 
@@ -30,6 +31,8 @@ class Counter(torch.nn.Module):
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("prefix")
+    if (PACKAGE / "include").exists():  # a wheel
+        return shutil.copytree(PACKAGE, folder / "moved/ferrule")
     output_of("cmake", "--install", ROOT / "build", "--strip", "--prefix", folder / "installed")
     return (folder / "installed").rename(folder / "moved")
 
