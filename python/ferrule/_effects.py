@@ -8,7 +8,7 @@ import torch
 _LIBRARY = torch.library.Library("ferrule", "FRAGMENT")
 for _schema in (
     "measure(Tensor value, SymInt size) -> ()",
-    "assume(SymBool margin, str problem) -> ()",
+    "assume(Scalar margin, str problem) -> ()",
     "begin(Tensor condition) -> ()",
     "end(Tensor repeat) -> ()",
     "assign(int cell, Tensor value) -> ()",

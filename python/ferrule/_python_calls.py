@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ferrule import _compat
+from ferrule import _compat, _compat_library
 from ferrule._branches import Branches
 from ferrule._compat_measured import control_flow, symbols_in
 from ferrule._compat_operators import spellings
@@ -66,6 +66,8 @@ class PythonCalls(torch.overrides.TorchFunctionMode):
         elif function is _WHILE_LOOP:
             with self:
                 return Control(recorder, "while_loop").while_loop(*args, **(kwargs or {}))
+        elif _compat_library.is_higher_order(function):
+            _compat_library.send_to_mode(function, Recorder)
         elif function is _Tensor.__bool__ and self._branches is not None:
             if (answer := self._branches.decide(args[0])) is not None:
                 return answer
