@@ -13,13 +13,10 @@ check() {
 
 # tidy NAME FLAGS... <FILES: clang cannot read the build's precompiled header, so it gets its own.
 tidy() {
-  local place=build/tidy-$1
-  mkdir -p "$place"
-  sed -E 's/ -include [^ ]*cmake_pch\.hxx//' build/compile_commands.json >"$place/compile_commands.json"
+  local header=$PWD/build/tidy-$1.pch
   clang++-22 -std=c++20 -fpch-instantiate-templates "${@:2}" -x c++-header cmake/standard_headers.h \
-    -o "$place/headers.pch" || return
-  xargs -0 -n 1 -P "${JOBS:-$(nproc)}" clang-tidy-22 -p "$place" --quiet --config-file .clang-tidy \
-    --extra-arg={-Xclang,-fno-validate-pch,-include-pch,"$PWD/$place/headers.pch"}
+    -o "$header" || return
+  xargs -0 .venv/bin/python scripts/tidy.py "$header" "${JOBS:-$(nproc)}"
 }
 
 # The build makes one unit of tools/run.
