@@ -58,6 +58,9 @@ def compiler_id() -> str:
 def operators() -> list[str]:
     """The operator table's names, such as "aten.add.Tensor". Loads the compiler."""
 
+def query_schemas(question: str, operands: tuple[str, ...], /) -> str:
+    """Rows of fields, as src/compiler/schema_queries.h describes. Loads the compiler."""
+
 def compile(
     graph: str,
     isa: str,

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "compiler/compile.h"
+#include "compiler/schema_queries.h"
 #include "ops/import.h"
 #include "runtime/boundary.h"
 #include "support/error.h"
@@ -75,6 +76,21 @@ ferrule_status ferrule_compiler_operators(char** names, char** message) {
   return guarded(message, [&] {
     *required(names, "names") = nullptr;
     *names = handOver(join(supportedOperators(), "\n"));
+  });
+}
+
+ferrule_status ferrule_compiler_query_schemas(const char* question, const char* const* operands,
+                                              const size_t* operand_sizes, size_t count,
+                                              char** answer, char** message) {
+  return guarded(message, [&] {
+    *required(answer, "answer") = nullptr;
+    std::vector<std::string_view> texts;
+    texts.reserve(count);
+    for (size_t index = 0; index < count; ++index) {
+      texts.emplace_back(required(operands, "operands")[index],
+                         required(operand_sizes, "operand_sizes")[index]);
+    }
+    *answer = handOver(querySchemas(required(question, "question"), texts));
   });
 }
 

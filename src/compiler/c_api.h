@@ -32,6 +32,13 @@ FERRULE_API ferrule_status ferrule_compiler_compile(const char* graph, size_t gr
 /* The names of the operator table, one on each line. */
 FERRULE_API ferrule_status ferrule_compiler_operators(char** names, char** message);
 
+/* Answers a question about operator schemas with rows of printable ASCII, whose fields are
+ * separated by tabs. compiler/schema_queries.h lists the questions and their operands. */
+FERRULE_API ferrule_status ferrule_compiler_query_schemas(const char* question,
+                                                          const char* const* operands,
+                                                          const size_t* operand_sizes, size_t count,
+                                                          char** answer, char** message);
+
 FERRULE_API void ferrule_compiler_free(char* memory);
 
 /* NOLINTEND(modernize-*) */

@@ -1,5 +1,7 @@
 #include "python/compiler.h"
 
+#include <vector>
+
 #include "compiler/c_api.h"
 #include "python/module.h"
 #include "python/os.h"
@@ -16,6 +18,7 @@ std::string compilerPath() { return os::besideExtension("libferrule_compiler.so"
 struct Compiler {
   decltype(&ferrule_compiler_compile) compile = nullptr;
   decltype(&ferrule_compiler_operators) operators = nullptr;
+  decltype(&ferrule_compiler_query_schemas) querySchemas = nullptr;
   decltype(&ferrule_compiler_free) free = nullptr;
 
   explicit Compiler(const ModuleState& state) {
@@ -28,6 +31,7 @@ struct Compiler {
     };
     find(compile, "ferrule_compiler_compile");
     find(operators, "ferrule_compiler_operators");
+    find(querySchemas, "ferrule_compiler_query_schemas");
     find(free, "ferrule_compiler_free");
   }
 
@@ -95,6 +99,30 @@ PyObject* operators(PyObject* module, PyObject* /*unused*/) {
     const ferrule_status status = compiler.operators(&names, &message);
     state.check(status, message, compiler.free);
     return own(PyUnicode_Splitlines(toPython(compiler.adopt(names).get()).get(), 0));
+  });
+}
+
+PyObject* querySchemas(PyObject* module, PyObject* arguments) {
+  return guarded([&] {
+    const char* question = nullptr;
+    PyObject* operands = nullptr;
+    parse(arguments, nullptr, "sO!:query_schemas", {"", "", nullptr}, &question, &PyTuple_Type,
+          &operands);
+    std::vector<const char*> texts;
+    std::vector<size_t> sizes;
+    for (Py_ssize_t index = 0; index < PyTuple_Size(operands); ++index) {
+      Py_ssize_t size = 0;
+      texts.push_back(check(PyUnicode_AsUTF8AndSize(PyTuple_GetItem(operands, index), &size)));
+      sizes.push_back(size);
+    }
+    const ModuleState& state = ModuleState::of(module);
+    const Compiler compiler(state);
+    char* answer = nullptr;
+    char* message = nullptr;
+    const ferrule_status status = compiler.querySchemas(question, texts.data(), sizes.data(),
+                                                        texts.size(), &answer, &message);
+    state.check(status, message, compiler.free);
+    return toPython(compiler.adopt(answer).get());
   });
 }
 

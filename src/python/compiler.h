@@ -7,6 +7,7 @@ namespace ferrule::python {
 
 PyObject* compile(PyObject* module, PyObject* arguments, PyObject* keywords);
 PyObject* operators(PyObject* module, PyObject* unused);
+PyObject* querySchemas(PyObject* module, PyObject* arguments);
 PyObject* compilerId(PyObject* module, PyObject* unused);
 
 }  // namespace ferrule::python

@@ -34,7 +34,7 @@ std::string_view toString(ChangeKind kind);
 
 /// What was written for the old schema, and may fail or mean something else under the new one.
 struct Breaks {
-  /// Calls through `torch.ops`, with arguments by position or by name.
+  /// Calls with arguments by position or by name, which may use the names of the results.
   bool python = false;
   /// Recorded calls, which also rely on what the schema says about aliasing and symbolic sizes.
   bool savedGraphs = false;

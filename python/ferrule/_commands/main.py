@@ -5,12 +5,19 @@ import os
 import sys
 from collections.abc import Sequence
 
-from ferrule._commands import bench, compile, inspect, prefix, run
+from ferrule._commands import bench, compile, inspect, ops, prefix, run
 from ferrule._commands.usage import BAD_USAGE, FAILURE, UsageError
 from ferrule._errors import Error, summary
 
 # Each module has SUMMARY, add_arguments(parser) and main(options), which returns the exit status.
-COMMANDS = {"compile": compile, "inspect": inspect, "run": run, "bench": bench, "prefix": prefix}
+COMMANDS = {
+    "compile": compile,
+    "inspect": inspect,
+    "run": run,
+    "bench": bench,
+    "ops": ops,
+    "prefix": prefix,
+}
 _INTERRUPTED = 130
 
 
@@ -48,7 +55,9 @@ def _dispatch(arguments: list[str]) -> int:
         parsers[name] = commands.add_parser(name, help=command.SUMMARY, description=command.__doc__)
         command.add_arguments(parsers[name])
     try:
-        if arguments and arguments[0] in COMMANDS:  # only this way may options split the operands
+        if arguments[:1] == ["ops"]:  # its actions have parsers of their own
+            options = parsers["ops"].parse_args(arguments[1:])
+        elif arguments and arguments[0] in COMMANDS:  # only this way may options split the operands
             options = parsers[arguments[0]].parse_intermixed_args(arguments[1:])
         elif parser.parse_args(arguments).version:
             return _print_version()

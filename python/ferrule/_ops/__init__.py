@@ -1,0 +1,1 @@
+"""Operator schemas across torch releases. Only `installed` imports torch."""

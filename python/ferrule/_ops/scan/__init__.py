@@ -1,0 +1,1 @@
+"""Finds the operators that a backend's source registers, without running or compiling it."""
