@@ -136,7 +136,7 @@ def _history(options: argparse.Namespace) -> int:
 
 
 def _write(text: str, path: str | None) -> None:
-    if path is None:
+    if path is None or path == "-":
         try:
             sys.stdout.write(text)
             sys.stdout.flush()

@@ -15,14 +15,12 @@ class Difference(NamedTuple):
     before: Operator | None
     after: Operator | None
     changes: list[Change]
+    # Whom any of them breaks.
+    breaks: Breaks
 
     @property
     def status(self) -> str:
         return ADDED if self.before is None else REMOVED if self.after is None else CHANGED
-
-    @property
-    def breaks(self) -> Breaks:
-        return Breaks(*map(any, zip(*(change.breaks for change in self.changes), strict=True)))
 
 
 class Diff(NamedTuple):
@@ -53,7 +51,8 @@ def diff(old: Catalog, new: Catalog, selected: Collection[str] | None = None) ->
     for name in sorted(names):
         before, after = old.operators.get(name), new.operators.get(name)
         if before != after and (changes := _changes(before, after)):
-            differences.append(Difference(name, before, after, changes))
+            breaks = Breaks(*map(any, zip(*(change.breaks for change in changes), strict=True)))
+            differences.append(Difference(name, before, after, changes, breaks))
     return Diff(old.label, new.label, len(names), differences, list(dict.fromkeys(notes)))
 
 

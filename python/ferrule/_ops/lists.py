@@ -7,9 +7,8 @@ from ferrule._ops.files import bad_line, excerpt, read_text
 from ferrule._ops.schemas import BadInput
 from ferrule._ops.selection import Mention
 
-NAME = re.compile(
-    r"(?:[A-Za-z_]\w*::|(?:torch\.ops\.)?[A-Za-z_]\w*\.)?[A-Za-z_]\w*(?:\.\w+)?", re.A
-)
+_WORD = r"[A-Za-z_]\w{0,200}"
+NAME = re.compile(rf"(?:{_WORD}::|(?:torch\.ops\.)?{_WORD}\.)?{_WORD}(?:\.{_WORD})?", re.ASCII)
 _MAX_ERRORS = 20
 
 

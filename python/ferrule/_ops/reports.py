@@ -25,7 +25,7 @@ def of_history(steps: Sequence[Step], form: str) -> str:
         return json.dumps([step._asdict() for step in steps], indent=2)
     heading = ["From", "To", "Operators", "Added", "Removed", "Changed"]
     heading += [f"Break {whom}" for whom in _WHOM]
-    totals = [sum(column) for column in zip(*(step[3:] for step in steps), strict=True)]  # type: ignore[arg-type]
+    totals = [sum(column) for column in zip(*(step[3:] for step in steps), strict=True)]
     rows = [[str(cell) for cell in row] for row in [heading, *steps, ["All", "", "", *totals]]]
     if form == "markdown":
         rows.insert(1, ["---"] * 2 + ["---:"] * (len(heading) - 2))
@@ -36,6 +36,8 @@ def of_history(steps: Sequence[Step], form: str) -> str:
 
 def printable(text: str) -> str:
     """What came from a file must not steer the terminal."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

@@ -33,6 +33,7 @@ def resolve(mentions: Iterable[Mention], known: Collection[str]) -> Selection:
     for name in known:
         overloads.setdefault(name.partition(".")[0], []).append(name)
     selection = Selection(set(), [])
+    foreign: dict[str, list[str]] = {}  # the places that name each unknown namespace
     for mention in mentions:
         name = _canonical(mention.text, namespaces)
         base, _, overload = name.partition(".")
@@ -40,9 +41,16 @@ def resolve(mentions: Iterable[Mention], known: Collection[str]) -> Selection:
         if overload or mention.exact:
             matches = [match for match in matches if match == name.removesuffix(".default")]
         selection.names.update(matches)
-        if not matches and not mention.guess:
+        if matches or mention.guess:
+            continue
+        if (namespace := catalog.namespace_of(name)) in namespaces:
             hint = _hint(name, overloads) if len(selection.warnings) < _MAX_HINTS else ""
             selection.warnings.append(f"{mention.place}: neither side has {name}{hint}")
+        else:
+            foreign.setdefault(namespace, []).append(mention.place)
+    for namespace, places in foreign.items():
+        times = f", which is named {len(places)} times" * (len(places) > 1)
+        selection.warnings.append(f"{places[0]}: neither side has the namespace {namespace}{times}")
     return selection
 
 

@@ -66,7 +66,7 @@ def _build(text: str, path: str) -> Any:
 
 
 def _mapping(items: list[Any], path: str, end: int) -> dict[str, Any]:
-    mapping = {}
+    mapping: dict[str, Any] = {}
     for key, value in zip(items[::2], items[1::2], strict=True):
         if not isinstance(key, Text):
             raise bad_line(path, end, "the mapping that ends here has a key that is no string")

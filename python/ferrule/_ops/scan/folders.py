@@ -21,7 +21,7 @@ def scan(root: str, warnings: list[str]) -> list[Mention]:
     """Adds to `warnings` whatever may hide a registration."""
     if not os.path.exists(root):
         raise BadInput(f"there is no folder {root!r} to scan")
-    found = []
+    found: list[Mention] = []
     for path in _files(root, warnings):
         reader = _READERS.get(os.path.splitext(path.removesuffix(".in"))[1].lower())
         if reader and os.path.isfile(path):
