@@ -7,10 +7,11 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 seconds=${1:-60}
 targets=("${@:2}")
-((${#targets[@]} > 0)) || targets=(file_loader graph_parser)
+((${#targets[@]} > 0)) || targets=(file_loader graph_parser schema_parser)
 
 file_loader=(src/runtime/*.cpp src/runtime/model/*.cpp)
 graph_parser=(src/ops/{parser,scanner}.cpp src/graph/{dtype,expr*}.cpp)
+schema_parser=(src/schema/*.cpp)
 
 dlpack=$(.venv/bin/python -c \
   "import importlib.util as u; print(u.find_spec('tvm_ffi').submodule_search_locations[0])")
@@ -21,7 +22,7 @@ compiler=(clang++-22)
 command -v ccache >/dev/null && compiler=(ccache clang++-22)
 
 if [[ ! -d build-fuzz/corpus ]]; then
-  mkdir -p build-fuzz/seeds/{file_loader,graph_parser}
+  mkdir -p build-fuzz/seeds/{file_loader,graph_parser,schema_parser}
   .venv/bin/python tests/fuzz/write_seeds.py build-fuzz/seeds
   mv build-fuzz/seeds build-fuzz/corpus
 fi

@@ -37,4 +37,4 @@ set_source_files_properties(compiler/reference.cpp PROPERTIES
 # scripts/fuzz.sh builds these itself. The target gives clang-tidy their commands.
 file(GLOB fuzz_sources CONFIGURE_DEPENDS ../fuzz/*.cpp)
 add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL ${fuzz_sources})
-target_link_libraries(fuzz_targets PRIVATE ferrule_ops ferrule_runtime)
+target_link_libraries(fuzz_targets PRIVATE ferrule_ops ferrule_runtime ferrule_schema)

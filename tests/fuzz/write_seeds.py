@@ -1,5 +1,6 @@
-"""Saves small models, and their graphs, for the fuzzers to start from."""
+"""Saves small models, their graphs and some schemas, for the fuzzers to start from."""
 
+import itertools
 import re
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ from torch import nn
 
 import ferrule
 from ferrule import _native
+from ferrule._ops import snapshots
 
 
 class Counter(nn.Module):
@@ -49,6 +51,9 @@ def main(folder):
         fast.save(path, instruction_sets=_native.instruction_sets()[:1])
         for number, graph in enumerate(re.findall(rb"ferrule-graph [^\0]*\n", path.read_bytes())):
             (folder / "graph_parser" / f"{name}-{number}").write_bytes(graph)
+    pairs = list(itertools.pairwise(snapshots.schemas(snapshots.releases()[-1]).values()))
+    for number, pair in enumerate(pairs[::10]):
+        (folder / "schema_parser" / str(number)).write_text("\n".join(pair))
 
 
 if __name__ == "__main__":
