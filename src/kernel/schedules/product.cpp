@@ -16,6 +16,8 @@ constexpr int64_t kCacheLine = 64;
 constexpr int64_t kDepthBytes = 2048;
 /// A block of panels. It shares the level 2 cache with the next one, and with rows and sums.
 constexpr int64_t kPanelBytes = 128 << 10;
+/// With AVX-512, a packed matrix does best in deep blocks that are about one tile wide.
+constexpr int64_t kWideTileDepthBytes = 3072;
 constexpr int64_t kFewestColumns = 64;
 constexpr int64_t kMostColumns = 256;
 /// A transposed left operand is turned once per block of columns, so blocks are wide and shallow.
@@ -49,16 +51,18 @@ struct Blocking {
   Blocking(const Product& problem, const Target& target, DType dtype)
       : tile(tileColumns(target, dtype)),
         strips(problem.packed ? kStripsPerTask : kStripsPerPackingTask) {
+    const bool wide = target.vectorBytes == 64;
+    const bool deep = wide && problem.packed && problem.segments == 1 && !problem.transposed;
+    const int64_t straightBytes = deep ? kWideTileDepthBytes : kDepthBytes;
     const int64_t mostDepth =
-        (problem.transposed ? kTurnedDepthBytes : kDepthBytes) / byteSize(dtype);
+        (problem.transposed ? kTurnedDepthBytes : straightBytes) / byteSize(dtype);
     const bool whole = problem.depth.constant() && problem.depth.offset() <= mostDepth;
     depth = whole ? problem.depth.offset() : evenBlock(problem.depth, mostDepth, panelLanes(dtype));
     // An eighth more lets the nine taps of a 3x3 convolution over 64 channels be one block.
     segments = whole ? evenBlock(problem.segments, mostDepth * 9 / 8 / depth, 1) : 1;
     // Processors with AVX-512 have at least twice the level 2 cache of the smallest without, and a
     // block that is packed here has no next one to share the cache with.
-    const bool roomy =
-        target.vectorBytes == 64 || (!problem.packed && problem.rows.hint() >= kManyRows);
+    const bool roomy = (wide && !deep) || (!problem.packed && problem.rows.hint() >= kManyRows);
     const int64_t panelBytes = kPanelBytes * (roomy ? 2 : 1);
     const int64_t fitting = panelBytes / (depth * segments * byteSize(dtype)) / tile * tile;
     const int64_t most =
