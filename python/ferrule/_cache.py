@@ -56,6 +56,23 @@ def write(name: str, data: bytes) -> None:
         _trim(folder, limit)
 
 
+def status() -> dict[str, str | int | bool]:
+    """Where the cache is, what it holds and whether it can grow. Creates nothing."""
+    folder, sizes = _folder().absolute(), []
+    with contextlib.suppress(OSError):
+        for path in folder.iterdir():
+            with contextlib.suppress(OSError):
+                sizes += [path.stat().st_size] if _ENTRY.fullmatch(path.name) else []
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    return {
+        "folder": str(folder),
+        "programs": len(sizes),
+        "bytes": sum(sizes),
+        "limit": _limit(),
+        "writable": os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK),
+    }
+
+
 def _tag(name: str) -> bytes:
     """Opens each entry, so that a sound program under another's name is not run."""
     return bytes.fromhex(name)[:_TAG_BYTES]

@@ -96,6 +96,10 @@ def aten_name(operator: object) -> str:
     return str(operator).split(".")[1] if is_aten else ""
 
 
+def schema_text(operator: Operator) -> str:
+    return str(operator._schema)
+
+
 def is_mutating(operator: Operator) -> bool:
     return bool(operator._schema.is_mutable)
 

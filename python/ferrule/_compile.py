@@ -83,8 +83,8 @@ def build(
 def _cause(line: str, code_at: Callable[[str], str]) -> Cause:
     if line.count("\t") < 2:
         return Cause(reason=line)
-    operator, location, reason = line.split("\t", 2)
-    return Cause(operator, location, code_at(location), reason)
+    operator, location, *reason = line.split("\t")
+    return Cause(operator, location, code_at(location), "\n".join(reason))
 
 
 def instruction_set() -> str:

@@ -56,7 +56,9 @@ def describe(causes: tuple[Cause, ...]) -> str:
     location_width = max(len(cause.location) for cause in causes)
     lines = [heading]
     for name, cause in zip(names, causes, strict=True):
-        reason = f"({cause.reason})" if cause.code and cause.reason else cause.reason
+        reason, *details = cause.reason.split("\n")
+        reason = f"({reason})" if cause.code and reason else reason
         cells = [name.ljust(name_width), cause.location.ljust(location_width), cause.code, reason]
         lines.append("  " + "  ".join(cell for cell in cells if cell))
+        lines += [f"    {detail}" for detail in details]
     return "\n".join(lines)

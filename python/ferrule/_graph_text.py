@@ -7,7 +7,7 @@ from typing import Any
 import sympy
 import torch
 
-from ferrule import _compat, _effects
+from ferrule import _compat, _drift, _effects
 from ferrule._compat_measured import TYPICAL, symbols_in
 from ferrule._errors import refusal
 from ferrule._sizes import InexpressibleError, guard_text, size_text
@@ -84,6 +84,10 @@ class Printer:
                 strides = self._list(graph.strides.get(value, value.strides))
                 head = f"{statement} {self._define(value)} {quoted(name)}"
                 self._lines.append(f"{head} : {self._type(value)} strides {strides}")
+        for operator in dict.fromkeys(call.operator for call in graph.calls):
+            if drift := _drift.of(operator):
+                schemas = f"{quoted(drift.known)} {quoted(drift.installed)}"
+                self._lines.append(f"schema {operator} {schemas}")
         used = graph.used()
         for call in graph.calls:
             self._call(call, used)

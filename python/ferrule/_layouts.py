@@ -14,7 +14,7 @@ import torch
 from ferrule import _compat
 from ferrule._compat import Operator, Size
 from ferrule._compat_measured import symbols_in
-from ferrule._trace import arguments_by_name, find
+from ferrule._trace import arguments_by_name, find, objection
 
 # The parameters that hold an operand even when it is a number.
 _OPERANDS = ("self", "other", "x", "n")
@@ -82,7 +82,7 @@ def corrected(
         return tuple(corrected(fakes, operator, args, kwargs, part) for part in result)
     if not rule or not isinstance(result, torch.Tensor) or result.dim() < 2:
         return result
-    if result.layout != torch.strided:
+    if result.layout != torch.strided or objection(operator, args, kwargs):
         return result
     if fakes.measured:
         tensors = find(torch.Tensor, [result, *args, *kwargs.values()])

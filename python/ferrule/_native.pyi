@@ -18,7 +18,7 @@ class InvalidInput(Error):
 class Unsupported(Error):
     """The message has one line per cause: "operator<TAB>source<TAB>reason".
 
-    A refusal that belongs to no operator is a line without tabs.
+    Further tabs part the lines of a reason. A refusal that belongs to no operator has no tabs.
     """
 
 class BadProgram(Error):

@@ -20,7 +20,7 @@ from ferrule._errors import Cause, Error, UnsupportedError, refusal, summary
 from ferrule._sparse import dispatch as sparse_dispatch
 from ferrule._sparse.form import is_sparse
 from ferrule._sparse.traced import Sighting, Traced
-from ferrule._trace import Call, Value, find, substitute, written_arguments
+from ferrule._trace import Call, Value, find, objection, substitute, written_arguments
 
 _CPU = torch.device("cpu")
 _DEVICE_QUERY = named("prim.device.default")
@@ -123,6 +123,17 @@ class Recorder(_compat.TorchDispatchMode):
         kwargs: dict[str, Any],
         results: Sequence[Value | None],
     ) -> None:
+        if reason := objection(operator, args, kwargs):
+            self.refuse(operator, reason)
+        self._append(operator, args, kwargs, results)
+
+    def _append(
+        self,
+        operator: Operator,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        results: Sequence[Value | None],
+    ) -> None:
         args, kwargs = substitute(torch.Tensor, self.value, args, kwargs)
         self.calls.append(Call(operator, args, kwargs, results, self.source or _source.Source()))
 
@@ -216,9 +227,14 @@ class Recorder(_compat.TorchDispatchMode):
         return self.bind(fake, value)
 
     def _translate(self, operator: Operator, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        reason = objection(operator, args, kwargs)
         if sparse_dispatch.applies(operator, args, kwargs):
+            if reason:
+                self.refuse(operator, reason)
             return sparse_dispatch.translate(self, operator, args, kwargs)
         result = self._lower(operator, args, kwargs)
+        if result is NotImplemented and reason:
+            return self._record_changed(operator, args, kwargs, reason)
         if result is NotImplemented:
             result = _rewrites.rewrite(self, operator, args, kwargs)
         if result is not NotImplemented:
@@ -238,6 +254,17 @@ class Recorder(_compat.TorchDispatchMode):
             if decomposition is not None:
                 return self._decompose(operator, decomposition, args, kwargs)
         return self.record(operator, args, kwargs)
+
+    def _record_changed(
+        self, operator: Operator, args: list[Any], kwargs: dict[str, Any], reason: str
+    ) -> Any:
+        """Leaves the refusal to the compiler, where the call alone can then run in PyTorch."""
+        from_rule = None in self._active  # so its arguments follow the old schema
+        if not (from_rule or _compat.is_mutating(operator) or _compat.may_alias(operator)):
+            with contextlib.suppress(_compat.DATA_DEPENDENT_SIZE, *_compat.DATA_DEPENDENT_VALUE):
+                if find(torch.Tensor, [self.fakes.run(operator, args, kwargs)]):
+                    return self.record(operator, args, kwargs)
+        self.refuse(operator, reason)
 
     def _note_copy(self, source: torch.Tensor, result: Any) -> None:
         """`reshape` and its kin copy unless a view is proved, and at a size of 1 eager views."""
@@ -322,7 +349,7 @@ class Recorder(_compat.TorchDispatchMode):
         if find(torch.Tensor, parts) or _compat.returns_nothing(operator):
             root = self.value(args[0]).root if operator.is_view else None
             mutating = _compat.is_mutating(operator)
-            self.append(operator, args, kwargs, ())
+            self._append(operator, args, kwargs, ())
             call = self.calls[-1]
             if not mutating:
                 parts = [self._distinct(part) for part in parts]
@@ -368,7 +395,9 @@ class Recorder(_compat.TorchDispatchMode):
     def _compiles(self, call: Call) -> bool:
         if _compat.is_mutating(call.operator):
             return self.decompositions_may_write and not _is_random(call.operator)
-        return self.is_native(call.operator)
+        # The refusal of a changed operator says more than that of the one that is made of it.
+        changed = objection(call.operator, call.args, call.kwargs)
+        return self.is_native(call.operator) or bool(changed)
 
     def _adopt(
         self, operator: Operator, args: list[Any], expected: list[Any], results: list[Any]

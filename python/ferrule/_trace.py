@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ferrule import _compat
+from ferrule import _compat, _drift
 from ferrule._compat import Operator, Size
 from ferrule._compat_measured import holds, same_extent, symbols_in
 from ferrule._source import Source
@@ -134,16 +134,24 @@ class Call:
 def named_arguments(
     operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Iterator[tuple[_compat.Parameter, Any]]:
-    """Every parameter of the schema, with its argument or else its default."""
+    """Every parameter with its argument. One left out has its default, if Ferrule knows of it."""
     for position, parameter in enumerate(_compat.parameters(operator)):
-        given = position < len(args)
-        yield parameter, args[position] if given else kwargs.get(parameter.name, parameter.default)
+        if position < len(args):
+            yield parameter, args[position]
+        elif parameter.name in kwargs or parameter.name not in _drift.added_arguments(operator):
+            yield parameter, kwargs.get(parameter.name, parameter.default)
 
 
 def arguments_by_name(
     operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> dict[str, Any]:
     return {item.name: value for item, value in named_arguments(operator, args, kwargs)}
+
+
+def objection(operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> str | None:
+    """Why the call cannot be compiled, if the cause is that torch has changed the operator."""
+    drift = _drift.of(operator)
+    return drift and drift.objection(arguments_by_name(operator, args, kwargs))
 
 
 def written_arguments(operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:

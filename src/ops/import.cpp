@@ -1,11 +1,13 @@
 #include "ops/import.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <stdexcept>
 
 #include "graph/scopes.h"
 #include "ops/complex/complex_tensors.h"
+#include "ops/drift.h"
 #include "ops/parser.h"
 #include "ops/scanner.h"
 #include "ops/sparse/declared.h"
@@ -18,6 +20,13 @@ namespace {
 /// Tabs and newlines separate the fields and lines of the list of refusals.
 std::string asField(std::string text) {
   std::ranges::replace_if(text, [](char c) { return c == '\t' || c == '\n'; }, ' ');
+  return text;
+}
+
+/// Each further line of a reason is a further field.
+std::string asFields(std::string text) {
+  std::ranges::replace(text, '\t', ' ');
+  std::ranges::replace(text, '\n', '\t');
   return text;
 }
 
@@ -34,6 +43,7 @@ class Importer {
     graph_.symbols = parsed_.symbols;
     graph_.guards = parsed_.guards;
     complex_.declare(parsed_, graph_);
+    for (const auto& [op, schemas] : parsed_.changedSchemas) drifts_.emplace(op, Drift(schemas));
     for (const auto& input : parsed_.inputs) importInput(input);
     for (const auto& call : parsed_.calls) onLine(call.line, [&] { importCall(call); });
     if (refusals_.empty()) refuseUnusedInputs();
@@ -72,7 +82,7 @@ class Importer {
   }
 
   void record(const std::string& op, const std::string& source, const std::string& reason) {
-    std::string line = concat(op, '\t', asField(source), '\t', asField(reason));
+    std::string line = concat(op, '\t', asField(source), '\t', asFields(reason));
     if (reported_.insert(line).second) refusals_.push_back(std::move(line));
   }
 
@@ -95,6 +105,7 @@ class Importer {
   }
 
   void lower(const ParsedGraph::Call& text, Call& call) {
+    if (const auto drift = drifts_.find(text.op); drift != drifts_.end()) drift->second.check(text);
     const auto row = operatorTable().rows().find(text.op);
     if (row == operatorTable().rows().end()) refuse("no lowering");
     for (const auto& argument : text.arguments) refuseUnknownDTypes(argument.value);
@@ -169,6 +180,7 @@ class Importer {
   GraphBuilder builder_;
   std::vector<Value> values_;
   SparseTensors sparse_;
+  std::map<std::string, Drift> drifts_;
   std::vector<std::string> refusals_;
   std::set<std::string> reported_;
 };

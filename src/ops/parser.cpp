@@ -68,6 +68,7 @@ class Parser {
     if (in_.acceptWord("guard")) return guard();
     if (in_.acceptWord("input")) return input(/*weight=*/false);
     if (in_.acceptWord("weight")) return input(/*weight=*/true);
+    if (in_.acceptWord("schema")) return changedSchema();
     if (in_.acceptWord("update")) return update();
     if (in_.acceptWord("output")) return output();
     call();
@@ -107,6 +108,14 @@ class Parser {
     }
     if (!weight) writable_.emplace(id.position, static_cast<int>(graph_.inputs.size()));
     graph_.inputs.push_back({id, std::move(label), std::move(steps), weight});
+  }
+
+  void changedSchema() {
+    const std::string op(in_.word("an operator's name"));
+    ParsedGraph::ChangedSchema schemas{in_.quoted(), in_.quoted()};
+    if (!graph_.changedSchemas.emplace(op, std::move(schemas)).second) {
+      in_.fail(concat("the schema of ", op, " is given twice"));
+    }
   }
 
   void update() {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -61,6 +63,10 @@ struct ParsedGraph {
     std::vector<Argument> arguments;
     std::string source;
   };
+  struct ChangedSchema {
+    std::string known;
+    std::string installed;
+  };
   struct Update {
     int input;
     TensorId tensor;
@@ -74,6 +80,7 @@ struct ParsedGraph {
   std::vector<Signature::Guard> guards;
   std::vector<Tensor> tensors;
   std::vector<Input> inputs;
+  std::map<std::string, ChangedSchema, std::less<>> changedSchemas;  ///< by operator
   std::vector<Call> calls;
   std::vector<Update> updates;
   std::vector<Output> outputs;

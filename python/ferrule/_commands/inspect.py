@@ -2,10 +2,11 @@
 
 import argparse
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from ferrule._commands import runner
+from ferrule._commands.tables import printable, size_text, table
 
 SUMMARY = "describe a .ferrule file"
 
@@ -42,7 +43,7 @@ def _add_graphs(path: str, description: Any) -> None:
 
 def _paragraphs(description: Any, every_weight: bool) -> Iterator[str]:
     variants = description["variants"]
-    yield _table(
+    yield table(
         [
             ["format", f"{description['format']}, written by {description['producer']}"],
             ["instruction sets", ", ".join(description["instruction_sets"])],
@@ -54,14 +55,14 @@ def _paragraphs(description: Any, every_weight: bool) -> Iterator[str]:
         for role, key in [("input", "inputs"), ("output", "outputs"), ("state", "state")]
         for port in description[key]
     ]:
-        yield _table(ports)
-    yield _table([[name, _size(count)] for name, count in _sizes(description)])
+        yield table(ports)
+    yield table([[name, size_text(count)] for name, count in _sizes(description)])
     stored = [*description["weights"], *description["state"]]
     if listed := [tensor for tensor in stored if every_weight or tensor["reserved"]]:
-        yield _table([["weight", "type", "strides", "offset", "bytes", ""], *map(_row, listed)])
+        yield table([["weight", "type", "strides", "offset", "bytes", ""], *map(_row, listed)])
     for number, variant in enumerate(variants, 1):
         if (text := variant["graph"].get("text")) is not None:
-            yield "\n".join([f"# variant {number}", *map(_printable, text.splitlines())])
+            yield "\n".join([f"# variant {number}", *map(printable, text.splitlines())])
 
 
 def _sizes(description: Any) -> Iterator[tuple[str, int]]:
@@ -89,21 +90,3 @@ def _row(tensor: Any) -> list[str]:
     numbers = (str(tensor[key]) for key in ("strides", "offset", "bytes"))
     note = f"reserved, {status}" if tensor["reserved"] else ""
     return [" = ".join(tensor["names"]), type_text(tensor), *numbers, note]
-
-
-def _size(count: int) -> str:
-    for shift, unit in [(30, "GiB"), (20, "MiB"), (10, "KiB")]:
-        if count >> shift:
-            return f"{count / (1 << shift):.1f} {unit}"
-    return f"{count} B"
-
-
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    cells = [list(map(_printable, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-
-
-def _printable(text: str) -> str:
-    """A file's names must not steer the terminal."""
-    return text if text.isprintable() else ascii(text)[1:-1]

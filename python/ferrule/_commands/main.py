@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from ferrule._commands import bench, compile, inspect, ops, prefix, run
+from ferrule._commands import bench, compile, doctor, inspect, ops, prefix, run
 from ferrule._commands.usage import BAD_USAGE, FAILURE, UsageError
 from ferrule._errors import Error, summary
 
@@ -16,6 +16,7 @@ COMMANDS = {
     "run": run,
     "bench": bench,
     "ops": ops,
+    "doctor": doctor,
     "prefix": prefix,
 }
 _INTERRUPTED = 130

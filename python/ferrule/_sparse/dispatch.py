@@ -3,7 +3,7 @@
 import functools
 from typing import TYPE_CHECKING, Any
 
-from ferrule import _compat, _source
+from ferrule import _compat, _drift, _source
 from ferrule._compat import Operator
 from ferrule._sparse import (  # noqa: F401 (these fill the table)
     access,
@@ -56,7 +56,8 @@ def translate(
 
 @functools.cache
 def _name(operator: Operator) -> str:
-    if operator.namespace != "aten":
+    """A rule for all overloads does not serve one that a later torch has added."""
+    if operator.namespace != "aten" or not _drift.is_known(operator):
         return ""
     overload = str(operator).removeprefix("aten.")
     return overload if overload in RULES else overload.partition(".")[0]

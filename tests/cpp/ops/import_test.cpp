@@ -53,6 +53,25 @@ TEST(Import, ListsOperatorsByFullName) {
                     Contains("prims.add.default")));
 }
 
+TEST(Import, AChangedSchemaRefusesOnlyTheCallsThatItBearsOn) {
+  const std::string known = "aten::flip(Tensor self, int[] dims) -> Tensor";
+  const auto flip = [&](const std::string& installed, const std::string& arguments) {
+    return refusalOf(concat("schema aten.flip.default \"", known, "\" \"", installed, "\"\n",
+                            "%y : f32[n, 4] = aten.flip.default(self=%x, ", arguments, ")\n",
+                            "%z : f32[n, 4] = aten.relu.default(self=%y)\n"));
+  };
+  const std::string wider = "aten::flip(Tensor self, SymInt[]? dims, bool lazy=False) -> Tensor";
+  EXPECT_EQ(flip(wider, "dims=[1]"), "accepted");
+  EXPECT_THAT(flip(wider, "dims=none"), HasSubstr("dims was made optional"));
+  EXPECT_THAT(flip(wider, "dims=[1], lazy=true"), HasSubstr("lazy was added"));
+
+  const std::string renamed = "aten::flip(Tensor self, int[] axes) -> Tensor";
+  EXPECT_EQ(flip(renamed, "axes=[1]"),
+            concat("aten.flip.default\t\ttorch has changed its schema: argument dims was renamed ",
+                   "to axes\twas: ", known, "\tnow: ", renamed));
+  EXPECT_THAT(flip("aten::flip(", "dims=[1]"), HasSubstr("cannot read"));
+}
+
 TEST(Import, ALinearLayerIsOneMatmulOfRank2) {
   const Graph graph = imported(R"(weight %w "w" : f32[3, 2] strides [2, 1]
 %v : f32[n, 2, 2] = aten.view.default(self=%x, size=[n, 2, -1])
