@@ -146,8 +146,8 @@ class Parser {
   int listSize() {
     const std::string_view digits = in_.number();
     int size = -1;
-    const char* end = digits.data() + digits.size();
-    if (std::from_chars(digits.data(), end, size).ptr != end || size < 0 || size > kMaxListSize) {
+    const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), size).ptr;
+    if (end != digits.data() + digits.size() || size < 0 || size > kMaxListSize) {
       in_.fail(concat("a list's size must be a whole number from 0 to ", kMaxListSize));
     }
     return size;
