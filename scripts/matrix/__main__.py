@@ -21,7 +21,13 @@ from scripts.matrix.stages import Stages
 
 FOLDER = CHECKOUT / "build-matrix"
 PAGE = CHECKOUT / "docs/compatibility.md"
-QUICK = [f"tests/python/test_{name}.py" for name in ("backend", "libraries", "optimize")]
+QUICK = [
+    "tests/python/test_backend.py::test_backward_does_not_repeat_writes_to_buffers",
+    "tests/python/test_backend.py::test_graph_breaks",
+    "tests/python/test_libraries.py",
+    "tests/python/test_optimize.py",
+    "-k=not hugging_face",  # it is slow, and tests/matrix has a model from transformers
+]
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -108,6 +108,7 @@ def _create(cell: Cell, place: Path) -> None:
     except subprocess.CalledProcessError:
         print(f"Python {cell.python} cannot be had, so {place.name} gets this one", flush=True)
         _uv("venv", "--python", sys.executable, place)
+    Environment(place).install("setuptools")  # Triton 3.2 imports it, and does not require it
 
 
 def _requirements(cell: Cell) -> list[str]:
