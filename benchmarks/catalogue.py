@@ -72,7 +72,7 @@ class TextEntry(Entry):
         folder = self._folder()
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         return self._subject(
-            getattr(transformers, self.architecture).from_pretrained(folder, dtype=torch.float32),
+            getattr(transformers, self.architecture).from_pretrained(folder).float(),
             lambda text, count: tokenizer.encode(text, truncation=True, max_length=count),
         )
 

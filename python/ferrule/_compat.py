@@ -28,9 +28,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 from torch.utils._sympy import functions as size_functions
 
-from ferrule import _compat_measured
+from ferrule import _compat_measured, _compat_shape_env
 from ferrule._compat_operators import aten, named
-from ferrule._compat_shape_env import new_shape_env
 
 __all__ = ["TorchDispatchMode", "size_functions", "tree_map_only"]
 
@@ -199,6 +198,10 @@ def sealed(number: Any, like: Any) -> Any:
     return like.node.shape_env.create_symfloatnode(expr, hint=example)
 
 
+def unsealed(constant: sympy.Expr) -> float:
+    return float(constant.replace(size_functions.Identity, lambda inner: inner))
+
+
 def python_source(expr: Any) -> str:
     try:
         from torch.utils._sympy.printers import PythonPrinter
@@ -216,7 +219,7 @@ class Fakes:
     """Makes tensors without data, runs operators on them, and keeps the guards that this adds."""
 
     def __init__(self) -> None:
-        self._shapes = new_shape_env()
+        self._shapes = _compat_shape_env.new()
         self._mode = fake_tensor.FakeTensorMode(shape_env=self._shapes, static_shapes=True)
         self._symbol_count = 0
         self.measured = _compat_measured.Measured(self._shapes, self._mode)
@@ -227,6 +230,9 @@ class Fakes:
 
     def run(self, operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         with self._mode, torch._C._SetExcludeDispatchKeyGuard(_Key.AutocastCPU, True):
+            if self.measured and _compat_shape_env.asks_needlessly(aten_name(operator)):
+                with replaced(self._shapes, "in_general_case", True):
+                    return operator(*args, **kwargs)
             return operator(*args, **kwargs)
 
     def tensor(
@@ -258,7 +264,8 @@ class Fakes:
     def guards(self) -> list[Any]:
         """Those on the arguments. Conditions on measured symbols are part of the trace."""
         asserted = [check.expr for check in self._shapes.deferred_runtime_asserts.get(None, ())]
-        return [guard.expr for guard in self._shapes.guards] + asserted
+        guards = [guard.expr for guard in self._shapes.guards] + asserted
+        return [guard for guard in guards if not _compat_shape_env.follows_from_int64(guard)]
 
     def unify(self) -> None:
         """Turns each pair of guards `a <= b` and `b <= a` into one symbol fewer."""
@@ -332,6 +339,7 @@ def tracing() -> Iterator[None]:
         _without_compile(),
         # It logs each exception that it raises, and the refusal already reports those.
         replaced(logging.getLogger(fake_tensor.__name__), "disabled", True),
+        _compat_shape_env.without_warnings(),
     ):
         yield
 

@@ -3,14 +3,16 @@
 import contextlib
 import dataclasses
 import operator
+import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch._dynamo.exc import TorchDynamoException
 
 from ferrule import _compat
 from ferrule._compat_operators import named
+from ferrule._errors import Error
 
 __all__ = ["TorchDynamoException"]
 
@@ -31,7 +33,6 @@ def differentiate(
     `partitioned` sees the backward graph at once, and `backward` when it is first needed.
     """
     from torch._dynamo.backends.common import aot_autograd
-    from torch._functorch import config
     from torch._functorch.partitioners import min_cut_rematerialization_partition
 
     first_saved = None
@@ -62,11 +63,24 @@ def differentiate(
         partition_fn=partition,
         keep_inference_input_mutations=True,
     )
-    # In eager, the forward's autocast does not reach the backward.
-    chooses = hasattr(config, "backward_pass_autocast")
-    with config.patch(backward_pass_autocast="off") if chooses else contextlib.nullcontext():
+    with _backward_without_autocast():
         _allow_measured_sizes()
         return compiler(module, examples)
+
+
+def _backward_without_autocast() -> Any:
+    """In eager, the forward's autocast does not reach the backward."""
+    from torch._functorch import config
+
+    if hasattr(config, "backward_pass_autocast"):
+        return config.patch(backward_pass_autocast="off")
+    plain, thread = torch.autograd.grad, threading.get_ident()
+
+    def grad(*args: Any, **kwargs: Any) -> Any:
+        with without_autocast() if threading.get_ident() == thread else contextlib.nullcontext():
+            return plain(*args, **kwargs)
+
+    return _compat.replaced(torch.autograd, "grad", grad)
 
 
 def _allow_measured_sizes() -> None:
@@ -112,6 +126,24 @@ def _own_node(results: Iterable[Any], first: int) -> Any:
             if compiled and node._sequence_nr() >= first:
                 return node
     return None
+
+
+class _NoSecondDerivative(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, gradient: torch.Tensor, _: torch.Tensor) -> torch.Tensor:
+        return gradient.detach()
+
+    @staticmethod
+    def backward(ctx: Any, *_: Any) -> NoReturn:
+        raise Error("torch.compile does not support double backward")
+
+
+def without_second_derivatives(gradients: Sequence[Any]) -> Sequence[Any]:
+    """Under `create_graph`, old versions may hand out gradients as if they were constants."""
+    if not torch.is_grad_enabled():
+        return gradients
+    tracked = torch.empty(0, dtype=torch.float32, device="cpu", requires_grad=True)
+    return [_NoSecondDerivative.apply(x, tracked) if torch.is_tensor(x) else x for x in gradients]
 
 
 def without_autocast() -> contextlib.AbstractContextManager[Any]:

@@ -1,4 +1,4 @@
-"""The float that `item` gives during capture.
+"""The float and the truth value that `item` gives during capture.
 
 torch's own symbolic floats are simplified as real numbers, which is wrong for NaN, infinity and
 rounding: `f != f` becomes false. So each operation on this one is done at once, on a tensor.
@@ -35,6 +35,25 @@ def _binary(function: Callable[..., Any], reflected: bool = False) -> Any:
         return function(*(pair[::-1] if reflected else pair)).item()
 
     return method
+
+
+def _beside_tensor(name: str) -> Any:
+    def method(self: torch.SymBool, other: object) -> Any:
+        if isinstance(other, torch.Tensor):
+            return getattr(torch.scalar_tensor(self, dtype=torch.bool), name)(other)  # type: ignore[arg-type]
+        plain = getattr(torch.SymBool, name, None)
+        return NotImplemented if plain is None else plain(self, other)
+
+    return method
+
+
+class MeasuredBool(torch.SymBool):
+    """Not every torch takes a symbolic truth value for a tensor's operand."""
+
+    __add__, __radd__ = _beside_tensor("__add__"), _beside_tensor("__radd__")
+    __mul__, __rmul__ = _beside_tensor("__mul__"), _beside_tensor("__rmul__")
+    __and__, __rand__ = _beside_tensor("__and__"), _beside_tensor("__rand__")
+    __or__, __ror__ = _beside_tensor("__or__"), _beside_tensor("__ror__")
 
 
 class MeasuredFloat(torch.SymFloat):

@@ -293,14 +293,20 @@ def _running_extreme(recorder: "Recorder", operator: Operator, args: list[Any], 
 
 
 def _one_hot(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    """Also with a given number of classes, where torch's own form may leave out eager's check."""
     labels, classes = arguments_by_name(operator, args, kwargs).values()
-    if not holds(classes == -1) or labels.dtype != torch.int64:
+    if labels.dtype != torch.int64 or not (holds(classes == -1) or holds(classes >= 1)):
         return NotImplemented
 
     def encode() -> Any:
-        assume((labels >= 0).all().item(), "class values must not be negative")
-        count = labels.max().item() + 1
-        assume(count >= 1, "class values must not be negative")
+        count = classes
+        if holds(classes == -1):
+            assume((labels >= 0).all().item(), "class values must not be negative")
+            count = labels.max().item() + 1
+            assume(count >= 1, "class values must not be negative")
+        else:
+            problem = "class values must be non-negative and smaller than num_classes"
+            aten._assert_async.msg(((labels >= 0) & (labels < count)).all(), problem)
         return (labels.unsqueeze(-1) == torch.arange(count)).long()
 
     return recorder.expand(None, encode, [], {})

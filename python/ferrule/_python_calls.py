@@ -13,7 +13,7 @@ from ferrule._compat_measured import control_flow, symbols_in
 from ferrule._compat_operators import spellings
 from ferrule._control import Control
 from ferrule._lengths import Lengths
-from ferrule._measured_float import MeasuredFloat
+from ferrule._measured_float import MeasuredBool, MeasuredFloat
 from ferrule._record import Recorder
 from ferrule._sparse import autocast as sparse_autocast
 from ferrule._sparse.construction import PYTHON_CONSTRUCTORS
@@ -35,6 +35,7 @@ _EQUAL, _ALL_CLOSE = spellings("equal"), spellings("allclose")
 _ITEM = spellings("item") | spellings("_local_scalar_dense")
 _COUNT, _IS_COALESCED = spellings("_nnz"), spellings("is_coalesced")
 _COMPRESS = spellings("_convert_indices_from_coo_to_csr")  # its schema would fix the number of rows
+_POSITIONS = (torch.int64, torch.int32)
 _COND, _WHILE_LOOP = control_flow("cond"), control_flow("while_loop")
 
 
@@ -101,7 +102,8 @@ class PythonCalls(torch.overrides.TorchFunctionMode):
             number = function(*args, **(kwargs or {}))
             if isinstance(number, torch.SymFloat) and symbols_in(number):
                 return MeasuredFloat(number, recorder.scalars[_compat.expression(number)])
-            return number
+            is_truth = isinstance(number, torch.SymBool)
+            return MeasuredBool(_compat.node_of(number)) if is_truth else number
         elif function is _Tensor.storage_offset:
             if not recorder.origins.address(recorder.value(args[0]).root, absolute=True):
                 recorder.refuse("Tensor.storage_offset", "the weight's memory has been copied")
@@ -120,9 +122,11 @@ def _indexing(tensor: torch.Tensor, index: Any) -> tuple[torch.Tensor, Any]:
 
 
 def _with_numbers(index: Any) -> Any:
-    """Reads the tensors that bound slices by way of `item`."""
+    """Reads the tensors that are positions, or bound slices, by way of `item`."""
     if type(index) is tuple:
         return tuple(map(_with_numbers, index))
+    if isinstance(index, _Tensor) and index.dim() == 0 and index.dtype in _POSITIONS:
+        return index.item()
     if not isinstance(index, slice):
         return index
     parts = (index.start, index.stop, index.step)

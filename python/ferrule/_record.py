@@ -12,7 +12,16 @@ from typing import Any, NoReturn, Protocol, cast
 
 import torch
 
-from ferrule import _compat, _compat_library, _effects, _layouts, _lowering, _rewrites, _source
+from ferrule import (
+    _compat,
+    _compat_library,
+    _compat_results,
+    _effects,
+    _layouts,
+    _lowering,
+    _rewrites,
+    _source,
+)
 from ferrule._compat import Operator
 from ferrule._compat_measured import may_match, symbols_in
 from ferrule._compat_operators import aten, named
@@ -335,7 +344,7 @@ class Recorder(_compat.TorchDispatchMode):
     def infer(self, operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """The operator's results with eager's sizes and strides. Nothing is recorded."""
         try:
-            result = self.fakes.run(operator, args, kwargs)
+            result = _compat_results.infer(self.fakes, operator, args, kwargs)
             return _layouts.corrected(self.fakes, operator, args, kwargs, result)
         except _compat.DATA_DEPENDENT_SIZE:
             self.refuse(operator, "the size of its result depends on a tensor's values")

@@ -14,6 +14,7 @@ import torch
 
 from ferrule import (
     _compat,
+    _compat_semantics,
     _complex,
     _dropout,
     _measuring,
@@ -92,7 +93,9 @@ def _batch_norm(*args: Any) -> Any:
 
 def _lstm(*args: Any) -> Any:
     with _compat.without_onednn():
-        return _compat.run_composite(aten.lstm.input, True, *args)
+        output, *states = _compat.run_composite(aten.lstm.input, True, *args)
+    # An old decomposition leaves an extra axis on the states.
+    return output, *(x.squeeze(1) if x.dim() == 4 else x for x in states)
 
 
 def _masked_scatter_gradient(
@@ -380,6 +383,7 @@ _RULES: dict[Operator, Rewrite] = {
     **_measuring.RULES,
     **_dropout.RULES,
     **_shapes.RULES,
+    **_compat_semantics.RULES,
     aten.as_strided.default: _as_strided,
     aten.as_strided_scatter.default: _as_strided_scatter,
     aten.empty_strided.default: _empty_strided,

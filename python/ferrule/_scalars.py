@@ -117,7 +117,7 @@ def _is_writable(number: object) -> bool:
 def _tensor(recorder: "Recorder", expr: sympy.Expr) -> Any:
     """Computes the expression in float64, as Python does."""
     if expr.is_number:
-        return torch.scalar_tensor(float(expr), dtype=torch.float64)
+        return torch.scalar_tensor(_compat.unsealed(expr), dtype=torch.float64)
     if expr in recorder.scalars:
         return recorder.scalars[expr]
     if expr.is_integer and expr.free_symbols.isdisjoint(recorder.scalars):

@@ -18,6 +18,8 @@ class InexpressibleError(Exception):
 
 def size_text(expr: Any, names: Mapping[sympy.Symbol, str]) -> str:
     if isinstance(expr, int | sympy.Integer):
+        if abs(expr) > 2**63:
+            raise InexpressibleError(sympy.Integer(expr))
         return str(expr)
     if expr in names:
         return names[expr]

@@ -44,9 +44,9 @@ def _value(weight: Weight | SparseWeight) -> torch.Tensor:
 
 
 def read(path: str | os.PathLike[str], specializer: Specializer) -> dict[str, torch.Tensor]:
-    from ferrule._stored import safetensors
+    from ferrule._stored import safetensors, torch_tensors
 
-    found = {key: torch.from_dlpack(x) for key, x in safetensors.read(path).items()}
+    found = {key: torch_tensors.dense(x) for key, x in safetensors.read(path).items()}
     keys = specializer.model.weights.keys
     by_weight = {keys[key]: value for key, value in found.items() if key in keys}
     return {key: by_weight[weight] for key, weight in keys.items() if weight in by_weight} | found

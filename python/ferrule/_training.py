@@ -104,7 +104,7 @@ class _Training:
                 stages[missing] = self._backward_without(module, missing)
             for position in missing:
                 args[position] = _unused_results.zeros(nodes, args, position)
-            return stages[missing](args)
+            return _compat_autograd.without_second_derivatives(stages[missing](args))
 
         return call
 

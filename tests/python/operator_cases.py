@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
+from support import eager_can
 
 aten = torch.ops.aten
 NAN, INF = float("nan"), float("inf")
@@ -77,6 +78,9 @@ def activations(x):
     }
 
 
+_BOUNDS = (-1, 300) if eager_can(torch.ones(1, dtype=torch.uint8).clamp, -1, 300) else (0, 255)
+
+
 @group(signed_integers)
 def integer_arithmetic(a, b):
     return {
@@ -85,7 +89,7 @@ def integer_arithmetic(a, b):
         "pow": (a**3, a.to(torch.int8) ** b.to(torch.int8)),
         "bits": (a & b, a | 5, a ^ b, ~a, a << b, a >> b),
         "unary": (a.abs(), -a, a.sign(), a.floor(), a.relu()),
-        "bounds beyond the dtype": a.to(torch.uint8).clamp(-1, 300),
+        "bounds beyond the dtype": a.to(torch.uint8).clamp(*_BOUNDS),
         "matmul": a @ b.t(),
         "bool": ((a > 0) + (b > 0), (a > 0) * (b > 0), (a > 0).sum(1), (a > 0).cumsum(1)),
     }

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import warnings
 from collections.abc import Mapping
 
 import pytest
@@ -17,6 +18,30 @@ ATOL_PER_RMS = 1e-4
 checkpoints = pytest.mark.skipif(
     not os.environ.get("FERRULE_TEST_CHECKPOINTS"), reason="set FERRULE_TEST_CHECKPOINTS=1"
 )
+
+
+def eager_can(function, *args):
+    """Whether the installed torch runs this without Ferrule. Old ones lack some features."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            function(*args)
+    except Exception:
+        return False
+    return True
+
+
+def graphs_without_ferrule(run, dynamic=None):
+    """How many graphs torch.compile makes in `run`, which takes a function that compiles."""
+    torch.compiler.reset()
+    graphs = []
+
+    def backend(module, examples):
+        graphs.append(module)
+        return module.forward
+
+    run(lambda model: torch.compile(model, backend=backend, dynamic=dynamic))
+    return len(graphs)
 
 
 def assert_matches(actual, expected, exact=None, *, where="result"):

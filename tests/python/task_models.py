@@ -25,7 +25,7 @@ class TaskEntry(Entry):
     def _full(self):
         folder = self._folder()
         architecture = getattr(transformers, self.architecture)
-        return self._subject(architecture.from_pretrained(folder, dtype=torch.float32), folder)
+        return self._subject(architecture.from_pretrained(folder).float(), folder)
 
     def _tiny(self):
         architecture = getattr(transformers, self.architecture)
@@ -149,6 +149,8 @@ _ENTRIES = [
         tiny_config=_SEQUENCE_TO_SEQUENCE
         | {
             "num_queries": 7,
+            # Old transformers must be told these as well.
+            **{"use_timm_backbone": False, "use_pretrained_backbone": False, "backbone": None},
             "backbone_config": {
                 "model_type": "resnet",
                 "embedding_size": 8,

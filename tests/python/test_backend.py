@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from support import ENTRY_POINTS, assert_matches, via_backend
+from support import ENTRY_POINTS, assert_matches, graphs_without_ferrule, via_backend
 from torch import nn
 
 import ferrule
@@ -72,11 +72,15 @@ def test_dynamic_shapes_and_symbolic_numbers(captures):
     def function(x, count, scale):
         return x.flatten().repeat(count) * scale / x.shape[0], x.shape[1] + count
 
-    fast = via_backend(function, dynamic=True)
-    for rows, columns, count, scale in [(3, 4, 2, 0.5), (5, 2, 7, 1.25), (9, 9, 3, -3.0)]:
-        x = torch.randn(rows, columns)
-        assert_matches(fast(x, count, scale), function(x, count, scale))
-    assert len(captures) == 1
+    def run(compile):
+        fast = compile(function)
+        for rows, columns, count, scale in [(3, 4, 2, 0.5), (5, 2, 7, 1.25), (9, 9, 3, -3.0)]:
+            x = torch.randn(rows, columns)
+            assert_matches(fast(x, count, scale), function(x, count, scale))
+
+    run(lambda model: via_backend(model, dynamic=True))
+    # An old Dynamo takes a float for a constant until it has changed.
+    assert len(captures) == graphs_without_ferrule(run, dynamic=True) <= 2
 
 
 @torch.no_grad()

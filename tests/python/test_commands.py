@@ -43,7 +43,7 @@ def folder(model, tmp_path_factory):
     shapes = {"ids": (Dim("rows"), Dim("length", max=9)), "extra": {"gain": None, "shift": None}}
     program = torch.export.export(model, *arguments(3, 5), dynamic_shapes=shapes)
     torch.export.save(program, folder / "model.pt2")
-    program.example_inputs = None
+    program._example_inputs = None
     torch.export.save(program, folder / "bare.pt2")
     assert main(["compile", str(folder / "model.pt2"), "--isa", ISA]) == 0
     return folder
@@ -83,7 +83,7 @@ def test_a_program_without_an_example_keeps_its_guards(command):
             return x + 1 if x.shape[0] % 4 == 0 else x - 1
 
     program = torch.export.export(Branches(), (torch.ones(8),), dynamic_shapes=((Dim.AUTO,),))
-    program.example_inputs = None
+    program._example_inputs = None
     torch.export.save(program, "branches.pt2")
     command(f"compile branches.pt2 --isa {ISA}")
     loaded = ferrule.load("branches.ferrule")

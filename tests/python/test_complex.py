@@ -56,11 +56,15 @@ def test_special_values():
     def function(z):
         others = z.flip(0), z.roll(3)
         binary = [f(z, w) for w in others for f in (torch.add, torch.sub, torch.mul, torch.div)]
-        return z.abs(), z.angle(), z.exp(), z.log(), z.sqrt(), z.isnan(), z.isfinite(), *binary
+        exp = [z.exp()] * follows_the_standard
+        return z.abs(), z.angle(), *exp, z.log(), z.sqrt(), z.isnan(), z.isfinite(), *binary
 
     parts = torch.tensor([0.0, -0.0, 1.0, -2.0, 89.0, math.inf, -math.inf, math.nan])
     z = torch.complex(parts[:, None], parts).flatten()
-    for results in zip(ferrule.optimize(function, (z,))(z), function(z), strict=True):
+    # Old vector code takes the schoolbook formulas, which give NaN where C's functions do not.
+    follows_the_standard = torch.full([64], complex(math.inf, 0)).exp().imag.eq(0).all().item()
+    strided = z if follows_the_standard else torch.stack([z, z], 1)[:, 0]
+    for results in zip(ferrule.optimize(function, (z,))(z), function(strided), strict=True):
         pairs = [torch.view_as_real(x) if x.is_complex() else x for x in results]
         torch.testing.assert_close(*pairs, equal_nan=True)
 

@@ -111,6 +111,14 @@ ALL = [*SIMPLE, other_sizes, guarded_index, guarded_maximum, writes, fill_rows]
 ALL += [guarded_constant, loops_in_loops, python_counter]
 
 
+def carries_integers():
+    try:
+        while_loop(lambda i, x: i < 0, lambda i, x: (i + 1, x + 1), (0, torch.ones(1)))
+    except RuntimeError as error:
+        return "consists of tensor leaves" not in str(error)
+    return True
+
+
 def check(function, compile):
     fast = compile(lambda x, n: function(TORCH, x, n), (torch.randn(4, 6), torch.tensor(2)))
     for n in map(torch.tensor, (2, 0, 5, 1)):
@@ -121,6 +129,8 @@ def check(function, compile):
 
 @pytest.mark.parametrize("function", ALL)
 def test_through_optimize(function, captures):
+    if function is python_counter and not carries_integers():
+        pytest.skip("this torch's while_loop carries only tensors")
     check(function, ferrule.optimize)
     assert len(captures) == 1
 

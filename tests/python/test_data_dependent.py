@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_matches, assert_same_aliasing, via_backend
+from support import assert_matches, assert_same_aliasing, eager_can, via_backend
 from torch.utils._pytree import tree_leaves
 
 import ferrule
@@ -133,11 +133,17 @@ def test_every_count_matches_eager(name, captures):
     assert len(captures) == 1
 
 
+def via_dynamo(function):
+    return torch.compile(function, backend="eager")
+
+
 @pytest.mark.parametrize("name", ["masks", "assign", "factories", "scaled", "route"])
 def test_under_torch_compile(name):
     with torch._dynamo.config.patch(
         capture_scalar_outputs=True, capture_dynamic_output_shape_ops=True
     ):
+        if name == "scaled" and not eager_can(via_dynamo(CASES[name]), next(examples())):
+            pytest.skip("this torch's Dynamo cannot multiply a tensor by a measured truth value")
         check(CASES[name], compile=via_backend)
 
 

@@ -136,6 +136,8 @@ def test_exports_the_version_that_the_consumer_reads():
     ]:
         capsule = tensor.__dlpack__(max_version=newest)
         assert name_of(capsule) == name
+        if name == b"dltensor_versioned" and not hasattr(torch._C, "_to_dlpack_versioned"):
+            continue  # this torch cannot read it
         found = torch.from_dlpack(capsule)
         assert torch.equal(found, original) and found.data_ptr() == original.data_ptr()
     for keywords, error in [({"stream": 1}, ValueError), ({"dl_device": (2, 0)}, BufferError)]:

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from support import assert_matches, assert_same_aliasing, via_backend
+from support import assert_matches, assert_same_aliasing, graphs_without_ferrule, via_backend
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
@@ -164,6 +164,13 @@ def test_embedding_and_cross_entropy():
     check(function, leaf(5, 20), leaf(12, 5), leaf(1, 5, 3, 4), ids, torch.rand(5))
 
 
+def eager_scales_by_frequency():
+    """Old versions divide a row's gradient by the frequency of another row."""
+    table, ids = leaf(3, 1), torch.tensor([[0, 0, 0, 1, 1, 2]])
+    F.embedding_bag(ids, table, mode="sum", scale_grad_by_freq=True).sum().backward()
+    return torch.allclose(table.grad, torch.ones(3, 1))
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_embedding_bags(dynamic):
     def function(table, ids, offsets, weights):
@@ -177,10 +184,11 @@ def test_embedding_bags(dynamic):
             F.embedding_bag(
                 ids, table, offsets, mode="sum", per_sample_weights=weights, padding_idx=-1
             ),
-            F.embedding_bag(ids, table, offsets, scale_grad_by_freq=True),
+            F.embedding_bag(ids, table, offsets, scale_grad_by_freq=scales),
             F.embedding_bag(ids.view(2, -1).int(), table, mode="max"),
         )
 
+    scales = eager_scales_by_frequency()
     table = torch.randn(5, 19).round()  # so that maxima tie
     table[3, 0] = torch.nan
     ids, offsets = torch.tensor([3, 1, 1, 2, 2, 4, 0, 3, 2, 1]), torch.tensor([0, 3, 3, 5, 10])
@@ -222,7 +230,14 @@ def test_dynamic_shapes(captures):
         *(nn.Conv2d(16, 4, 3, padding=1), nn.Flatten()),
     )
     check_layers((block, (2, 3, 15, 20)), dynamic=True, growths=(0, 3, 6))
-    assert len(captures) == 2
+
+    def run(compile):
+        fast = compile(block)
+        for growth in (0, 3, 6):
+            fast(leaf(2 + growth, 3, 15 + growth, 20 + growth))
+
+    # An old shape function of pooling guards the remainders of the sizes.
+    assert len(captures) in (2, 2 * graphs_without_ferrule(run, dynamic=True))
 
 
 def test_dynamic_lengths_in_attention():

@@ -69,6 +69,7 @@ def test_scatters_touch_nothing_else_in_a_partial_vector(dynamic_shapes):
         (lambda x, i: F.binary_cross_entropy(i / 4, x[0].sigmoid()), 5, "between 0 and 1"),
         (lambda x, i: torch.segment_reduce(x, "sum", lengths=i), 2, "lengths do not add up"),
         (lambda x, i: torch.segment_reduce(x, "max", offsets=i), 0, "negative length"),
+        (lambda x, i: F.one_hot(i, 4), 4, "smaller than num_classes"),
         (lambda x, i: 7 % i, 0, "integer division by zero in aten.remainder"),
     ],
 )

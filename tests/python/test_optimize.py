@@ -104,6 +104,11 @@ def test_hugging_face_outputs_and_caches_pass_through():
     assert_matches(actual.logits, expected.logits)
     following = [model(ids[:, :1], past_key_values=x.past_key_values) for x in (actual, expected)]
     assert_matches(following[0].logits, following[1].logits)
+    if isinstance(expected.past_key_values, tuple):  # as in old transformers
+        given = {"past_key_values": expected.past_key_values}
+        fast = ferrule.optimize(model, (ids,), given)
+        assert_matches(fast(ids, **given).logits, model(ids, **given).logits)
+        return
     with pytest.raises(ferrule.UnsupportedError, match="use_cache=False"):
         ferrule.optimize(model, (ids,), {"past_key_values": expected.past_key_values})
 

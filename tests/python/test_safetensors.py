@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 import ferrule
-from ferrule._stored import safetensors
+from ferrule._stored import safetensors, torch_tensors
 
 PAIR = {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}
 
@@ -20,7 +20,7 @@ def test_reads_what_the_library_writes(tmp_path):
     path = tmp_path / "w.safetensors"
     save_file(tensors, path, metadata={"format": "pt"})
     written = path.read_bytes()
-    found = {name: torch.from_dlpack(x) for name, x in safetensors.read(path).items()}
+    found = {name: torch_tensors.dense(x) for name, x in safetensors.read(path).items()}
     torch.testing.assert_close(found, tensors, rtol=0, atol=0)
     found["scalar"].zero_()
     assert path.read_bytes() == written

@@ -233,7 +233,8 @@ def test_a_failed_or_killed_save_leaves_the_old_file(tmp_path, monkeypatch):
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
     monkeypatch.setattr(_file_writer.os, "fsync", lambda _: os.kill(os.getpid(), signal.SIGKILL))
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         child = os.fork()
     if child == 0:
         try:

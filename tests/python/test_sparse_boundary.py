@@ -262,11 +262,11 @@ class Mean(nn.Module):
 
 def test_an_export_that_has_read_the_count_is_refused():
     s, other = matrix(CSR), matrix(CSR, 9)
-    fast = ferrule.optimize(torch.export.export(Mean(len), (s,)), (s,))
+    fast = ferrule.optimize(torch.export.export(Mean(len), (s,), strict=False), (s,))
     assert_matches(fast(other), Mean(len)(other))
     for count in (lambda s: s._nnz(), lambda s: s.values().numel()):
         with pytest.raises(ferrule.Error, match="fixes at 0; pass the model itself"):
-            ferrule.optimize(torch.export.export(Mean(count), (s,)), (s,))
+            ferrule.optimize(torch.export.export(Mean(count), (s,), strict=False), (s,))
 
 
 def test_malformed_examples_and_weights_never_reach_eager():

@@ -4,9 +4,11 @@ The suite runs tiny ones with random weights. FERRULE_TEST_CHECKPOINTS=1 adds th
 which are 2.4 GB to download.
 """
 
+import inspect
+
 import pytest
 import torch
-from support import ENTRY_POINTS, assert_matches, checkpoints, in_float64
+from support import ENTRY_POINTS, assert_matches, checkpoints, in_float64, via_optimize
 from task_models import TASKS
 
 
@@ -20,7 +22,11 @@ def check(subject, size, entry_point):
 @pytest.mark.parametrize("entry_point", ENTRY_POINTS)
 @pytest.mark.parametrize("name", TASKS)
 def test_tiny_model(name, entry_point):
-    check(TASKS[name].load(tiny=True), TASKS[name].tiny_size, entry_point)
+    subject = TASKS[name].load(tiny=True)
+    source = inspect.getsource(type(subject.model))
+    if entry_point is via_optimize and "if len(torch.unique_consecutive(" in source:
+        pytest.skip("in this transformers, the model's Python code branches on a tensor's values")
+    check(subject, TASKS[name].tiny_size, entry_point)
 
 
 @checkpoints

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ferrule._compat_measured import assume, holds
+from ferrule._compat_semantics import sparse_linear_adds_by_columns
 from ferrule._sparse import primitives, storage
 from ferrule._sparse.form import Form
 from ferrule._sparse.primitives import refuse
@@ -126,7 +127,8 @@ def _linear(tensor: torch.Tensor, weight: torch.Tensor, bias: Any = None) -> Any
     assume(weight.dim() in (1, 2), "the weight of linear must have one or two dimensions")
     if not isinstance(tensor, Traced) and not isinstance(weight, Traced):
         return torch.nn.functional.linear(tensor, weight, storage.densify(bias))
-    product = _multiply(tensor, weight, True, by_columns=bias is not None and tensor.dim() > 2)
+    by_columns = bias is not None and tensor.dim() > 2 and sparse_linear_adds_by_columns()
+    product = _multiply(tensor, weight, True, by_columns=by_columns)
     if bias is None:
         return product
     assume(bias.dtype == product.dtype, f"the operands are {product.dtype} and {bias.dtype}")

@@ -83,7 +83,7 @@ def to_numpy(tensor: Tensor) -> Any:
         return numpy.from_dlpack(tensor)
     if importlib.util.find_spec("ml_dtypes") is None:
         return tensor
-    bits = numpy.from_dlpack(_seen_as(tensor, "uint16", False))
+    bits = numpy.from_dlpack(seen_as(tensor, "uint16", False))
     return bits.view(importlib.import_module("ml_dtypes").bfloat16)
 
 
@@ -97,13 +97,13 @@ def _from_numpy(value: Any) -> Tensor:
         pass
     if value.dtype.name == "bfloat16":
         bits = _from_numpy(value.view("uint16"))
-        return _seen_as(bits, "bfloat16", bits.readonly)
+        return seen_as(bits, "bfloat16", bits.readonly)
     # A scalar, the other byte order, a field of a record, or read-only before NumPy 2.1.
     copy = Tensor(numpy.array(value, dtype=value.dtype.newbyteorder("=")))
-    return _seen_as(copy, copy.dtype, True)
+    return seen_as(copy, copy.dtype, True)
 
 
-def _seen_as(tensor: Tensor, dtype: str, readonly: bool) -> Tensor:
+def seen_as(tensor: Tensor, dtype: str, readonly: bool) -> Tensor:
     return _native.tensor_at(tensor, tensor.address, dtype, tensor.shape, tensor.strides, readonly)
 
 

@@ -9,7 +9,7 @@ import torch
 from ferrule import _native
 from ferrule._errors import Error
 from ferrule._sparse.form import LAYOUTS, arrays_of, malformed
-from ferrule._stored.arrays import SparseArrays
+from ferrule._stored.arrays import SparseArrays, seen_as
 
 _LAYOUTS = {str(layout).removeprefix("torch.sparse_"): layout for layout in LAYOUTS}
 _LAYOUT_NAMES = {layout: name for name, layout in _LAYOUTS.items()}
@@ -72,7 +72,12 @@ def sparse_arrays(subject: str, tensor: torch.Tensor) -> SparseArrays:
 
 
 def dense(tensor: _native.Tensor) -> torch.Tensor:
-    return torch.from_dlpack(tensor.__dlpack__())
+    if not tensor.dtype.startswith("float8"):
+        return torch.from_dlpack(tensor.__dlpack__())
+    # Not every torch takes these through DLPack.
+    if (dtype := getattr(torch, tensor.dtype, None)) is None:
+        raise Error(f"torch {torch.__version__} has no {tensor.dtype}, which needs torch 2.7")
+    return dense(seen_as(tensor, "uint8", tensor.readonly)).view(dtype)
 
 
 def sparse(parts: SparseArrays) -> torch.Tensor:
