@@ -2,16 +2,17 @@
 
 import contextlib
 import dataclasses
+import importlib
 import operator
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import torch
 from torch._dynamo.exc import TorchDynamoException
 
 from ferrule import _compat
-from ferrule._compat_operators import named
+from ferrule._compat_operators import existing, named
 from ferrule._errors import Error
 
 __all__ = ["TorchDynamoException"]
@@ -63,7 +64,7 @@ def differentiate(
         partition_fn=partition,
         keep_inference_input_mutations=True,
     )
-    with _backward_without_autocast():
+    with _backward_without_autocast(), _keeping_checks():
         _allow_measured_sizes()
         return compiler(module, examples)
 
@@ -81,6 +82,24 @@ def _backward_without_autocast() -> Any:
             return plain(*args, **kwargs)
 
     return _compat.replaced(torch.autograd, "grad", grad)
+
+
+@contextlib.contextmanager
+def _keeping_checks() -> Iterator[None]:
+    """Old versions drop the check for a singular matrix, since nothing reads a result of it."""
+    effects: Any = importlib.import_module("torch._higher_order_ops.effects")
+    check = existing("aten._linalg_check_errors.default")
+    with contextlib.ExitStack() as stack:
+        if check is None:
+            pass
+        elif hasattr(effects, "SIDE_EFFECTS"):
+            if check not in effects.SIDE_EFFECTS:
+                effects._register_effectful_op(check, effects._EffectType.ORDERED)
+                stack.callback(effects._deregister_effectful_op, check)
+        elif effects._get_effect(check) is None:
+            handle = effects._register_effectful_op(check, effects._EffectType.ORDERED)
+            stack.callback(handle.destroy)
+        yield
 
 
 def _allow_measured_sizes() -> None:

@@ -24,7 +24,6 @@ _LAYOUT_MODULES = ("torch._prims_common", "torch._prims")
 _SAME_WHEN_EMPTY = {
     *("softmax", "log_softmax", "_softmax", "_log_softmax", "scaled_dot_product_attention"),
     *("amax", "amin", "linalg_vector_norm", "norm", "layer_norm", "native_layer_norm"),
-    *("cat", "stack"),
 }
 
 

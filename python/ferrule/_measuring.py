@@ -281,6 +281,15 @@ def _squeeze(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: 
     return NotImplemented
 
 
+def _stack(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
+    """Some versions of torch's shape function must know already that the sizes agree."""
+    for first, other in itertools.pairwise(args[0] if recorder.fakes.measured else ()):
+        for a, b in zip(first.shape, other.shape, strict=False):
+            if symbols_in(a) or symbols_in(b):
+                assume(a == b, "stack expects each tensor to be of equal size")
+    return NotImplemented
+
+
 def _running_extreme(recorder: "Recorder", operator: Operator, args: list[Any], kwargs: Any) -> Any:
     """torch's shape function asks whether the operand is empty."""
     tensor, dim = args
@@ -337,6 +346,7 @@ RULES: dict[Operator, Rule] = {
     aten.index.Tensor: _index,
     **dict.fromkeys(_PUTS, _index_put),
     aten.select.int: _select,
+    aten.stack.default: _stack,
     aten.slice.Tensor: _slice,
     aten.tensor_split.tensor_indices_or_sections: _tensor_split,
     **dict.fromkeys((aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims), _squeeze),

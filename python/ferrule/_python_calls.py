@@ -83,6 +83,8 @@ class PythonCalls(torch.overrides.TorchFunctionMode):
             return torch.isclose(*args, **(kwargs or {})).all().item()
         elif function in (_Tensor.__getitem__, _Tensor.__setitem__):
             args = (*_indexing(args[0], args[1]), *args[2:])
+            if function is _Tensor.__getitem__ and is_sparse(args[0]) and _is_empty(args[1]):
+                return args[0]
         elif function in _COUNT and is_sparse(args[0]):
             return count_of(args[0])
         elif function in _IS_COALESCED:
@@ -118,7 +120,37 @@ def _indexing(tensor: torch.Tensor, index: Any) -> tuple[torch.Tensor, Any]:
     """torch reads a mask of rank 0 at once. It selects along a new axis, as a vector would."""
     if isinstance(index, _Tensor) and index.dim() == 0 and index.dtype == torch.bool:
         return tensor.unsqueeze(0), index.unsqueeze(0)
-    return tensor, _with_numbers(index)
+    return _selected(tensor, _with_numbers(index))
+
+
+def _is_empty(index: Any) -> bool:
+    return type(index) is tuple and not index
+
+
+def _selected(tensor: torch.Tensor, index: Any) -> tuple[torch.Tensor, Any]:
+    """Applies the symbolic integers of an index, which not every torch keeps symbolic."""
+    parts = list(index) if type(index) is tuple else [index]
+    if not any(isinstance(part, torch.SymInt) for part in parts):
+        return tensor, index
+    counts = list(map(_axes_indexed, parts))
+    known = [count for count in counts if count is not None]
+    skipped = tensor.dim() - sum(known)
+    ellipses = sum(part is Ellipsis for part in parts)
+    if len(known) < len(parts) or skipped < 0 or ellipses > 1:
+        return tensor, index
+    for place in reversed(range(len(parts))):
+        if isinstance(parts[place], torch.SymInt):
+            axis = sum(known[:place]) + skipped * any(x is Ellipsis for x in parts[:place])
+            tensor = tensor.select(axis, parts.pop(place))
+    return tensor, tuple(parts)
+
+
+def _axes_indexed(part: Any) -> int | None:
+    if isinstance(part, _Tensor):
+        return part.dim() if part.dtype in (torch.bool, torch.uint8) else 1
+    if part is None or part is Ellipsis or isinstance(part, bool):
+        return 0
+    return 1 if isinstance(part, int | torch.SymInt | slice) else None
 
 
 def _with_numbers(index: Any) -> Any:

@@ -8,7 +8,7 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-from support import assert_matches
+from support import assert_matches, eager_can
 from torch.export import Dim
 
 import ferrule
@@ -83,6 +83,8 @@ def test_a_program_without_an_example_keeps_its_guards(command):
             return x + 1 if x.shape[0] % 4 == 0 else x - 1
 
     program = torch.export.export(Branches(), (torch.ones(8),), dynamic_shapes=((Dim.AUTO,),))
+    if eager_can(program.module(), torch.ones(7)):
+        pytest.skip("this torch's exported programs do not keep such guards")
     program._example_inputs = None
     torch.export.save(program, "branches.pt2")
     command(f"compile branches.pt2 --isa {ISA}")
@@ -190,7 +192,8 @@ def test_failures(line, status, message, command):
     if "damaged" in line:
         with zipfile.ZipFile("model.pt2") as whole, zipfile.ZipFile("damaged.pt2", "w") as damaged:
             for name in whole.namelist():
-                damaged.writestr(name, whole.read(name)[: 9 if "models/" in name else None])
+                is_graph = "models/" in name or name.endswith("exported_program.json")
+                damaged.writestr(name, whole.read(name)[: 9 if is_graph else None])
     assert message in command(line, status)
 
 

@@ -109,6 +109,11 @@ CASES = {
     ),
     "tolist": lambda x: integers(x)[0].tolist(),
     "positions": lambda x: (x[count(x) - 3], x[count(x) - 3 :] + 1, x[: count(x).item()]),
+    "positions_among_others": lambda x: (
+        x[None, ..., count(x) % 6],
+        x[None][0, count(x) - 3, torch.tensor([4, 1])],
+        x.view(19, 2, 3)[torch.tensor([[2], [0]]), count(x) % 2, torch.tensor([1, 2])],
+    ),
     "split": lambda x: x.split([count(x).item(), 19 - count(x).item()]),
     "tensor_split": lambda x: x.tensor_split(torch.stack([count(x) - 3, count(-x)])),
     "equal": lambda x: (torch.equal(x[:, 0], x[:, 0].abs()), torch.allclose(x, x + 1e-9)),
