@@ -26,7 +26,8 @@ def of_history(steps: Sequence[Step], form: str) -> str:
     heading = ["From", "To", "Operators", "Added", "Removed", "Changed"]
     heading += [f"Break {whom}" for whom in _WHOM]
     totals = [sum(column) for column in zip(*(step[3:] for step in steps), strict=True)]
-    rows = [[str(cell) for cell in row] for row in [heading, *steps, ["All", "", "", *totals]]]
+    cells: list[Sequence[object]] = [heading, *steps, ["All", "", "", *totals]]
+    rows = [[str(cell) for cell in row] for row in cells]
     if form == "markdown":
         rows.insert(1, ["---"] * 2 + ["---:"] * (len(heading) - 2))
         return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -70,7 +70,8 @@ def _mapping(items: list[Any], path: str, end: int) -> dict[str, Any]:
     for key, value in zip(items[::2], items[1::2], strict=True):
         if not isinstance(key, Text):
             raise bad_line(path, end, "the mapping that ends here has a key that is no string")
+        line = key.line
         if key == "func" and key in mapping:
-            raise bad_line(path, key.line, "an entry has two of 'func'; is a '-' missing?")
+            raise bad_line(path, line, "an entry has two of 'func'; is a '-' missing?")
         mapping[key] = value
     return mapping

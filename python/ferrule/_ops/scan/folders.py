@@ -1,7 +1,7 @@
 """Walks a source tree, and hands each file to the reader for its language."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from ferrule._ops.files import read_text
 from ferrule._ops.scan import codegen, cpp, python
@@ -9,7 +9,7 @@ from ferrule._ops.schemas import BadInput
 from ferrule._ops.selection import Mention
 
 _CPP = ".cpp .cc .cxx .c++ .cu .cuh .h .hh .hpp .inc .inl .mm .hip .sycl"
-_READERS = {
+_READERS: dict[str, Callable[[str, str, list[str]], Iterable[Mention]]] = {
     **dict.fromkeys(_CPP.split(), cpp.mentions),
     ".py": python.mentions,
     ".yaml": codegen.mentions,
