@@ -40,7 +40,7 @@ def _binary(function: Callable[..., Any], reflected: bool = False) -> Any:
 def _beside_tensor(name: str) -> Any:
     def method(self: torch.SymBool, other: object) -> Any:
         if isinstance(other, torch.Tensor):
-            return getattr(torch.scalar_tensor(self, dtype=torch.bool), name)(other)  # type: ignore[arg-type]
+            return getattr(torch.scalar_tensor(self, dtype=torch.bool), name)(other)
         plain = getattr(torch.SymBool, name, None)
         return NotImplemented if plain is None else plain(self, other)
 
