@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from test_schemas import HEADER, YAML
+from test_schemas import DECLARATIONS, YAML
 
 from ferrule import _compat_schemas
 from ferrule._commands.main import main
@@ -163,7 +163,7 @@ def test_a_checkout_is_a_source(diff):
 
 def test_all_forms_of_the_installed_torch_agree(ops, diff):
     ops("snapshot", "-o", "torch.json", status=0)
-    for pair in [("torch.json", YAML), (HEADER, "torch.json"), ("installed", "torch.json")]:
+    for pair in [("torch.json", YAML), (DECLARATIONS, "torch.json"), ("installed", "torch.json")]:
         report = diff(*pair, status=0)
         assert report["operators"] == []
         assert report["summary"]["compared"] > 3000
@@ -173,7 +173,7 @@ def test_all_forms_of_the_installed_torch_agree(ops, diff):
 def test_the_shipped_snapshot_is_that_of_the_installed_torch(diff):
     if torch.__version__.partition("+")[0] not in snapshots.releases():
         pytest.skip("Ferrule ships no snapshot of this release")
-    report = diff(torch.__version__, HEADER, status=0)
+    report = diff(torch.__version__, DECLARATIONS, status=0)
     assert report["operators"] == []
     shipped, registered = snapshots.schemas(torch.__version__), installed.record()[1]
     prims = [name for name in shipped if name.startswith("prims::")]

@@ -15,6 +15,8 @@ from ferrule._ops.schemas import BadInput
 
 HEADER = Path(torch.__file__).parent / "include/ATen/RegistrationDeclarations.h"
 YAML = Path(torchgen.__file__).parent / "packaged/ATen/native/native_functions.yaml"
+# Some builds of torch come without headers.
+DECLARATIONS = HEADER if HEADER.exists() else YAML
 
 
 def sorted_sets(text):
@@ -165,6 +167,7 @@ def test_bad_schemas_are_refused(text, message):
         schemas.read(text)
 
 
+@pytest.mark.skipif(not HEADER.exists(), reason="this torch has no headers")
 def test_native_functions_yield_the_header_that_torch_generated():
     """Every schema, those of `autogen` included, and every C++ signature."""
     ours, theirs = (forms.read_file(str(path)).operators for path in (YAML, HEADER))
