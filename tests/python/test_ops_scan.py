@@ -30,6 +30,39 @@ SOURCES = {
         """,
         "abs add.Tensor mean.out sum cos.out mm softmax.int quantized::linear",
     ),
+    "shaders.mm": (
+        """
+        const char* source = R"metal( m.impl("sub.Tensor", f); )" /* )metal";
+        TORCH_LIBRARY_IMPL(aten, MPS, m) { m.impl("tril", f); OP(add.Tensor); }
+        """,
+        "tril add.Tensor",
+    ),
+    "decorators.py": (
+        """if True:
+        library = Library("quantized", "IMPL")
+
+        @impl(library, "linear", "PrivateUse1")
+        @converter(torch.ops.aten.tril.default, torch.ops.aten.triu.default, dynamic=True)
+        @torch_op(("aten::cos", "std::cos"))
+        @cached("mean")
+        def f(x): ...
+        """,
+        "quantized::linear tril triu cos",
+    ),
+    "tables.py": (
+        """if True:
+        UNARY = [aten.sin.default]
+        UNARY += [aten.cos.default]
+        TABLE = {aten.tril.default: tril}
+        UNUSED = [aten.mm.default]
+        register_lowering([*UNARY, aten.abs.default])(f)
+        for operator, function in TABLE.items():
+            register_lowering(operator)(function)
+        name = name or aten.mul.Tensor(x, x)
+        module.register_buffer(name, None)
+        """,
+        "sin cos abs tril",
+    ),
     "table.cu": (
         """
         const char* names[] = {"sin", "aten::cos", "no_operator"};
@@ -65,7 +98,7 @@ SOURCES = {
         "add.Tensor sum",
     ),
     "native_functions.yaml": (
-        "- func: relu(Tensor self) -> Tensor\n  autogen: relu.out\n- op: add.out",
+        "- func: relu(Tensor self) -> Tensor\n  autogen: relu.out, relu.ignored_out\n- op: add.out",
         "relu relu.out add.out",
     ),
 }

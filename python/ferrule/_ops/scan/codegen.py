@@ -18,16 +18,17 @@ def mentions(text: str, path: str, warnings: list[str]) -> Iterator[Mention]:
     sections = map(document.get, _SECTIONS) if isinstance(document, dict) else [document]
     for section in sections:
         for entry in section if isinstance(section, list) else []:
-            for name, line in _names(entry):
+            for name, line, generated in _names(entry):
                 if lists.NAME.fullmatch(name):
-                    yield Mention(name, f"{path}, line {line}", exact=True)
+                    yield Mention(name, f"{path}, line {line}", exact=True, guess=generated)
                 else:
                     warnings.append(f"{path}, line {line}: this is no operator's name")
 
 
-def _names(entry: object) -> Iterator[tuple[str, int]]:
+def _names(entry: object) -> Iterator[tuple[str, int, bool]]:
+    """With their lines, and whether they are under `autogen`, which torch may ignore."""
     if isinstance(entry, dict):
-        yield from native_functions.generated_names(entry)
+        yield from ((*each, True) for each in native_functions.generated_names(entry))
         entry = entry.get("func", entry.get("op"))
     if isinstance(entry, Text):
-        yield schemas.name_of(entry).strip(), entry.line
+        yield schemas.name_of(entry).strip(), entry.line, False

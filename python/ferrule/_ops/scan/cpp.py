@@ -9,15 +9,16 @@ from ferrule._ops import catalog, lists, schemas
 from ferrule._ops.selection import Mention
 
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
+_RAW_STRING = r'\b(?:u8|[uUL])?R"([^\s()\\"]{0,16})\(.*?(?:\)\1"|\Z)'
 _COMMENT_OR_LITERAL = re.compile(
-    rf"//[^\n]*|/\*.*?(?:\*/|\Z)|{_STRING}|'(?:[^'\\\n]|\\.)'", re.DOTALL
+    rf"//[^\n]*|/\*.*?(?:\*/|\Z)|{_RAW_STRING}|{_STRING}|'(?:[^'\\\n]|\\.)'", re.DOTALL
 )
 _BLOCK = re.compile(r"TORCH_LIBRARY\w{0,20}\s*\(\s*(\w+)\s*,[^(){};]{0,200}\)\s*\{")
 _BRACE = re.compile(rf"[{{}}]|{_STRING}|'.'")
 # The name may be inside a macro such as TORCH_SELECTIVE_NAME, and in several literals.
 _NAME = rf"\(\s*(?:[\w:]+\s*\(\s*)?((?:{_STRING}\s*)+)[,)]"
 _IMPL = re.compile(rf"(?:\.|->)\s*impl(?:_UNBOXED)?\s*(?:{_NAME}|\((?!\s*\)))")
-_CALL = re.compile(rf"\b(\w+)\s*(?:{_NAME}|\(\s*(\w+)\s*(?:,\s*(\w+))?)")
+_CALL = re.compile(rf"\b(\w+)\s*(?:{_NAME}|\(\s*(\w+(?:\.\w+)?)\s*(?:,\s*(\w+))?)")
 
 
 class _Block(NamedTuple):
@@ -63,7 +64,8 @@ def mentions(text: str, path: str, warnings: list[str]) -> Iterator[Mention]:
 
 
 def _blank_comment(match: re.Match[str]) -> str:
-    return " " + "\n" * match[0].count("\n") if match[0].startswith("/") else match[0]
+    """Raw strings go too: they hold the source of kernels, not names."""
+    return match[0] if match[0][0] in "\"'" else " " + "\n" * match[0].count("\n")
 
 
 def _blocks(code: str) -> Iterator[_Block]:
@@ -85,7 +87,7 @@ def _operator(literals: str) -> str | None:
 
 
 def _names_in_wrapper(call: re.Match[str]) -> list[str]:
-    """What `REGISTER("add.Tensor", f)` or `KERNEL(add, Tensor, policy)` may stand for."""
+    """What `REGISTER("add.Tensor", f)`, `OP(add.Tensor)` or `KERNEL(add, Tensor)` may stand for."""
     callee, literals, first, second = call.groups()
     if literals:
         return [name] if (name := _operator(literals)) else []

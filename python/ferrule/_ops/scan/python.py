@@ -19,6 +19,8 @@ def mentions(text: str, path: str, warnings: list[str]) -> Iterator[Mention]:
         return
     nodes = list(ast.walk(_parse(text, path)))
     libraries = dict(_libraries(nodes))
+    variables = _variables(nodes)
+    decorators = {each for node in nodes for each in getattr(node, "decorator_list", ())}
     computed: dict[str, int] = {}  # the first such line, by namespace
     for call in nodes:
         if not isinstance(call, ast.Call):
@@ -27,15 +29,22 @@ def mentions(text: str, path: str, warnings: list[str]) -> Iterator[Mention]:
         place = f"{path}, line {call.lineno}"
         if function == "py_impl" and (name := _operator(owner)):
             yield Mention(name, place)
+        if call in decorators:  # a backend may call its own anything
+            yield from _guesses(call.args, variables, place)
         if not _REGISTERS.fullmatch(function):
             continue
+        operands = _operands(call)
+        if call.args[1:] and _dotted(call.args[0]) in libraries:  # impl(library, "add.Tensor")
+            owner, operands = _dotted(call.args[0]), call.args[1:2]
         # Only a library gives a bare string its namespace: register_buffer("mean") is no operator.
         namespace = libraries.get(owner, "aten") if function == "impl" else None
-        for operand in _operands(call):
+        for operand in operands:
             if mention := _mention(operand, namespace, place):
                 yield mention
             elif namespace:
                 computed.setdefault(namespace, call.lineno)
+            else:
+                yield from _guesses([operand], variables, place)
     for namespace, line in computed.items():
         warnings.append(
             f"{path}, line {line}: an operator's name is computed, so the scan may miss it"
@@ -71,6 +80,46 @@ def _libraries(nodes: list[ast.AST]) -> Iterator[tuple[str, str]]:
             for first in _operands(value):
                 if isinstance(first, ast.Constant) and isinstance(first.value, str):
                     yield _dotted(target), first.value
+
+
+def _variables(nodes: list[ast.AST]) -> dict[str, list[ast.expr]]:
+    """What each name is given, or loops over, in any scope."""
+    variables: dict[str, list[ast.expr]] = {}
+    for node in nodes:
+        if isinstance(node, ast.Assign):
+            target, value = node.targets[0], node.value
+        elif isinstance(node, ast.AnnAssign | ast.AugAssign) and node.value:
+            target, value = node.target, node.value
+        elif isinstance(node, ast.For | ast.comprehension):
+            target, value = node.target, node.iter
+        else:
+            continue
+        for name in target.elts if isinstance(target, ast.Tuple) else [target]:
+            if isinstance(name, ast.Name):
+                variables.setdefault(name.id, []).append(value)
+    return variables
+
+
+def _guesses(
+    operands: list[ast.expr], variables: dict[str, list[ast.expr]], place: str
+) -> Iterator[Mention]:
+    """The operators in these, through tables and variables. Each variable is followed only once."""
+    pending = list(operands)
+    while pending:
+        match node := pending.pop():
+            case ast.Name(name):
+                pending += variables.pop(name, [])
+            case ast.List(items) | ast.Tuple(items) | ast.Set(items):
+                pending += items
+            case ast.Dict(keys, values):
+                pending += [*filter(None, keys), *values]
+            case ast.BinOp(left, _, right):
+                pending += [left, right]
+            case ast.Starred(table) | ast.Call(ast.Attribute(table, "items" | "keys" | "values")):
+                pending.append(table)
+            case _:
+                if mention := _mention(node, None, place):
+                    yield mention._replace(guess=True)
 
 
 def _operands(call: ast.Call) -> list[ast.expr]:
