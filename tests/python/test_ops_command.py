@@ -303,6 +303,11 @@ LISTS = [
     b"aten.mean.out\rtorch.ops.aten.relu.default\r",
     b"- mean\n- `aten.relu`\n",
     b'"mean.out", "relu", // both\n',
+    b"1. mean.out\n2) ops.aten.relu.default\n",
+    b"- [x] mean.out\n+ [ ] relu\n",
+    "\u2022 \u201cmean.out\u201d\n\u2022\trelu\n",
+    b'["mean.out", "relu"]',
+    b'[\n  "mean.out",\n  "relu"\n]\n',
     b"aten::mean.out(Tensor self, int[1] dim) -> Tensor\nrelu\nrelu\n",
 ]
 
@@ -329,6 +334,8 @@ def test_bad_lines_are_reported_by_number(ops, diff):
     assert diff(*only, status=0)["notes"] == [
         "ops.txt, line 3: neither side has aten::mean.uot; did you mean aten::mean.out?"
     ]
+    write({"ops.txt": "relu\ntorch.mean\n"})
+    assert diff(*only, status=0)["notes"][0].endswith("did you mean aten::mean?")
     write({"ops.txt": "relu\nmine::f\nmine::g\n"})
     assert diff(*only, status=0)["notes"] == [
         "ops.txt, line 2: neither side has the namespace mine, which is named 2 times"

@@ -8,7 +8,9 @@ from ferrule._ops.schemas import BadInput
 from ferrule._ops.selection import Mention
 
 _WORD = r"[A-Za-z_]\w{0,200}"
-NAME = re.compile(rf"(?:{_WORD}::|(?:torch\.ops\.)?{_WORD}\.)?{_WORD}(?:\.{_WORD})?", re.ASCII)
+NAME = re.compile(rf"(?:{_WORD}::|(?:(?:torch\.)?ops\.)?{_WORD}\.)?{_WORD}(?:\.{_WORD})?", re.ASCII)
+_BULLET = re.compile(r"(?:[-*+\u2022]|\d+[.)])\s+(?:\[[ xX]\]\s+|func:\s*)?")
+_QUOTES = "\"'`\u2018\u2019\u201c\u201d"
 _MAX_ERRORS = 20
 
 
@@ -32,11 +34,13 @@ def read(path: str) -> list[Mention]:
 def _mentions(line: str, place: str) -> list[Mention]:
     # Joined files have a BOM in the middle.
     content = re.split("#|//", line.replace("\ufeff", ""), maxsplit=1)[0].strip()
-    content = re.sub(r"^[-*]\s+(func:\s*)?", "", content)
+    if bullet := _BULLET.match(content):
+        content = content[bullet.end() :]
     if "(" in content:
-        schema = schemas.read(content.strip("\"'`,"))[0]
+        schema = schemas.read(content.strip(_QUOTES + ","))[0]
         return [Mention(schemas.name_of(schema), place, exact=True)]
-    names = [name for item in re.split("[,;\t]", content) if (name := item.strip().strip("\"'`"))]
+    items = re.split("[,;\t]", content.removeprefix("[").removesuffix("]"))
+    names = [name for item in items if (name := item.strip().strip(_QUOTES))]
     for name in names:
         if not NAME.fullmatch(name):
             raise BadInput(f"expected an operator such as aten::add.Tensor, not {excerpt(name)}")

@@ -55,7 +55,7 @@ def resolve(mentions: Iterable[Mention], known: Collection[str]) -> Selection:
 
 
 def _canonical(text: str, namespaces: Collection[str]) -> str:
-    path = text.removeprefix("torch.ops.")
+    path = text.removeprefix("torch.ops.").removeprefix("ops.")
     first, dot, rest = path.partition(".")
     if dot and "::" not in path and (path != text or "." in rest or first in namespaces):
         return f"{first}::{rest}"
@@ -63,8 +63,10 @@ def _canonical(text: str, namespaces: Collection[str]) -> str:
 
 
 def _hint(name: str, overloads: dict[str, list[str]]) -> str:
-    base = name.partition(".")[0]
-    if base in overloads:
+    base, _, overload = name.partition(".")
+    if base in ("aten::torch", "aten::Tensor", "aten::F"):  # as Python spells the function
+        close = [function] if (function := f"aten::{overload}") in overloads else []
+    elif base in overloads:
         close = difflib.get_close_matches(name, overloads[base], n=1, cutoff=0)
     else:
         close = difflib.get_close_matches(base, overloads, n=1, cutoff=0.9)
