@@ -58,6 +58,15 @@ def test_a_bad_setting_is_a_problem(monkeypatch, capsys, variable, value, proble
     assert problem in capsys.readouterr().out
 
 
+def test_a_problem_does_not_steer_the_terminal(monkeypatch, capsys):
+    def fail():
+        raise RuntimeError("\x1b[2J")
+
+    monkeypatch.setattr(_drift, "survey", fail)
+    assert main(["doctor"]) == 1
+    assert r"RuntimeError: \x1b[2J" in capsys.readouterr().out
+
+
 def test_without_torch():
     code = (
         "import sys; sys.modules['torch'] = None\n"

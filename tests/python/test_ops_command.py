@@ -116,6 +116,32 @@ def test_text_from_files_stays_text(ops):
     assert "\x1b" not in ops("diff", "a.yaml", "<b>\x1b.yaml", status=1)
 
 
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("- a", r"\- a"),
+        ("> a", r"\> a"),
+        ("1. a", r"1\. a"),
+        ("    a", "a"),
+        ("www.example.org", r"www\.example.org"),
+        ("https://example.org", r"https\://example.org"),
+    ],
+)
+def test_a_note_is_no_markdown(ops, name, shown):
+    write({name: "relu\nnothing"})
+    markdown = ops("diff", "old.yaml", "new.yaml", f"--only={name}", "--format=markdown", status=0)
+    assert f"\n> {shown}, line 2: " in markdown
+
+
+def test_errors_do_not_steer_the_terminal(ops):
+    write(
+        {"src/\x1b[2J.py": "library.impl(", "a.json": snapshot(torch="\x1b", script=["f() -> ()"])}
+    )
+    assert r"src/\x1b[2J.py" in ops("diff", "old.yaml", "new.yaml", "--scan", "src", status=2)
+    write({"ops.txt": "f"})
+    assert r"(torch \x1b)" in ops("diff", "a.json", "new.yaml", "--only", "ops.txt", status=2)
+
+
 def test_exit_statuses(ops, diff):
     assert "4 operators compared: no changes" in ops("diff", "old.yaml", "old.yaml", status=0)
     write({"more.yaml": OLD + "- func: gelu(Tensor self) -> Tensor\n"})

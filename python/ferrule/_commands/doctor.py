@@ -11,7 +11,7 @@ from typing import Any
 from unittest import mock
 
 from ferrule import _cache, _native
-from ferrule._commands.tables import size_text, table
+from ferrule._commands.tables import printable_lines, size_text, table
 from ferrule._commands.usage import FAILURE
 from ferrule._errors import summary
 from ferrule._ops import snapshots
@@ -29,7 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> int:
     report = _examine()
-    print(json.dumps(report, indent=2) if options.json else "\n\n".join(_paragraphs(report)))
+    if options.json:
+        print(json.dumps(report, indent=2))
+    else:
+        print(printable_lines("\n\n".join(_paragraphs(report))))
     return FAILURE if report["problems"] else 0
 
 

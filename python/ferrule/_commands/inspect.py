@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ferrule._commands import runner
-from ferrule._commands.tables import printable, size_text, table
+from ferrule._commands.tables import size_text, table
+from ferrule._ops.files import printable
 
 SUMMARY = "describe a .ferrule file"
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from ferrule._commands import bench, compile, doctor, inspect, ops, prefix, run
+from ferrule._commands.tables import printable_lines
 from ferrule._commands.usage import BAD_USAGE, FAILURE, UsageError
 from ferrule._errors import Error, summary
 
@@ -77,5 +78,5 @@ def _print_version() -> int:
 
 
 def _complain(message: str, status: int) -> int:
-    print(f"ferrule: {message}", file=sys.stderr)
+    print(f"ferrule: {printable_lines(message)}", file=sys.stderr)
     return status

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ferrule._commands.usage import UsageError
 from ferrule._errors import Error, summary
+from ferrule._ops.files import printable
 
 if TYPE_CHECKING:
     from ferrule._ops.catalog import Catalog
@@ -90,7 +91,7 @@ def _diff(options: argparse.Namespace) -> int:
     _write(reports.of_diff(found, options.format) + "\n", options.output)
     if options.output:
         for warning in warnings:
-            print(f"ferrule: {reports.printable(warning)}", file=sys.stderr)
+            print(f"ferrule: {printable(warning)}", file=sys.stderr)
     return BREAKING if found.count_breaking(_WHOM[w] for w in options.fail_on or _WHOM) else 0
 
 

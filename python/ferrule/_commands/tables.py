@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from ferrule._ops.files import printable
+
 
 def size_text(count: int) -> str:
     for shift, unit in [(30, "GiB"), (20, "MiB"), (10, "KiB")]:
@@ -16,6 +18,5 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
-def printable(text: str) -> str:
-    """A file's names must not steer the terminal."""
-    return text if text.isprintable() else ascii(text)[1:-1]
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.expandtabs().split("\n")))

@@ -28,3 +28,10 @@ def bad_line(path: str, line: int, problem: object) -> BadInput:
 
 def excerpt(text: str) -> str:
     return repr(text if len(text) <= 60 else f"{text[:57]}...")
+
+
+def printable(text: str) -> str:
+    """What came from a file must not steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

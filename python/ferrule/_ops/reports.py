@@ -6,11 +6,20 @@ from collections.abc import Iterator, Sequence
 
 from ferrule._ops.catalog import Operator
 from ferrule._ops.diff import ADDED, CHANGED, REMOVED, Diff, Difference
+from ferrule._ops.files import printable
 from ferrule._ops.history import Step
 from ferrule._ops.schemas import Breaks
 
 FORMATS = ("text", "markdown", "json")
 _WHOM = ("Python callers", "saved graphs", "C++ kernels")
+_MARKUP = re.compile(
+    r"""[\\`*\[\]<|&~$\#@]
+    | (?<![^\W_])_ | _(?![^\W_])  # an underscore inside a word marks nothing
+    | ^[-+>]                      # a list, a rule or a quotation
+    | :(?=//) | (?<=www)\.        # a link
+    """,
+    re.VERBOSE,
+)
 
 
 def of_diff(diff: Diff, form: str) -> str:
@@ -33,13 +42,6 @@ def of_history(steps: Sequence[Step], form: str) -> str:
         return "\n".join(f"| {' | '.join(row)} |" for row in rows)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)
-
-
-def printable(text: str) -> str:
-    """What came from a file must not steer the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _diff_json(diff: Diff) -> object:
@@ -143,5 +145,5 @@ def _summary(diff: Diff) -> str:
 
 
 def _escaped(text: str) -> str:
-    """An underscore inside a word marks nothing."""
-    return re.sub(r"[\\`*\[\]<|&~$#@]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+    text = _MARKUP.sub(r"\\\g<0>", text.lstrip(" "))
+    return re.sub(r"^(\d+)([.)] )", r"\1\\\2", text)  # or it would start a numbered list
