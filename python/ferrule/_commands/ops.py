@@ -3,10 +3,11 @@
 import argparse
 import os
 import sys
+import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ferrule._commands.usage import UsageError
+from ferrule._commands.usage import BAD_USAGE, UsageError
 from ferrule._errors import Error, summary
 from ferrule._ops.files import printable
 
@@ -75,7 +76,8 @@ def main(options: argparse.Namespace) -> int:
         raise UsageError(str(error)) from None
     except Exception as error:
         if os.environ.get("FERRULE_TRACEBACK"):
-            raise
+            traceback.print_exc()
+            return BAD_USAGE
         raise UsageError(f"{summary(error)}\nSet FERRULE_TRACEBACK=1 to see where.") from None
 
 

@@ -1,7 +1,11 @@
 """The operators of the torch that is installed."""
 
+import contextlib
+import ctypes
 import importlib
-from collections.abc import Iterable
+import os
+import sys
+from collections.abc import Iterable, Iterator
 
 from ferrule._errors import summary
 from ferrule._ops import catalog, forms, schemas
@@ -13,7 +17,10 @@ def record(modules: Iterable[str] = ()) -> tuple[str, dict[str, Operator]]:
     """Torch's version and its operators, with those that importing `modules` registers."""
     for module in ["torch", *modules]:
         try:
-            importlib.import_module(module)
+            with _stdout_to_stderr():
+                importlib.import_module(module)
+        except SystemExit:
+            raise BadInput(f"cannot import {module}: it exits when it is imported") from None
         except Exception as error:
             raise BadInput(f"cannot import {module}: {summary(error)}") from None
     import torch
@@ -42,3 +49,18 @@ def record(modules: Iterable[str] = ()) -> tuple[str, dict[str, Operator]]:
             operator = Operator(schema, NATIVE if guess else LIBRARY)
         operators.setdefault(name, operator)  # TorchScript lets overloads share a name
     return str(torch.__version__), operators
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Keeps a module's greeting, from Python or from C, out of a snapshot or a report."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    try:
+        os.dup2(2, 1)
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(saved, 1)
+        os.close(saved)
