@@ -4,12 +4,14 @@ import json
 import platform
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
 import torch
 
 import ferrule
 from ferrule import _drift, _native
+from ferrule._commands import doctor
 from ferrule._commands.main import main
 
 
@@ -56,6 +58,20 @@ def test_a_bad_setting_is_a_problem(monkeypatch, capsys, variable, value, proble
     assert status == 1 and len(report["problems"]) == 1 and problem in report["problems"][0]
     assert main(["doctor"]) == 1
     assert problem in capsys.readouterr().out
+
+
+def test_a_package_is_found_under_another_name(monkeypatch, tmp_path):
+    def version(name):
+        if name == "triton":
+            raise metadata.PackageNotFoundError(name)
+        return "7.7" if name == "pytorch-triton" else real(name)
+
+    real = metadata.version
+    (tmp_path / "triton.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(metadata, "version", version)
+    monkeypatch.setattr(metadata, "packages_distributions", lambda: {"triton": ["pytorch-triton"]})
+    assert doctor._versions()["triton"] == "7.7"
 
 
 def test_a_problem_does_not_steer_the_terminal(monkeypatch, capsys):

@@ -237,13 +237,14 @@ def test_what_a_side_cannot_show_is_not_called_removed(ops, diff):
     assert "no operator" in ops("diff", "a.json", "c.yaml", "--namespace", "mkl", status=2)
 
 
-def test_a_diff_imports_no_torch():
+def test_a_diff_imports_nothing_slow():
     script = (
         "import sys; from ferrule._commands.main import main;"
-        "print(main(['ops', 'diff', '2.6', 'new.yaml', '-o', 'out']), 'torch' in sys.modules)"
+        "print(main(['ops', 'diff', '2.6', 'new.yaml', '-o', 'out']),"
+        "*{'torch', 'unittest', 'importlib.metadata'} & sys.modules.keys())"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout == "1 False\n", done.stderr
+    assert done.stdout == "1\n", done.stderr
 
 
 @pytest.mark.parametrize("version", ["2.9", "2.9.0", "2.9.1+cpu", "v2.9.1", "2.9.1.post300"])

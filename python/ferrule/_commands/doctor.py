@@ -5,10 +5,9 @@ import json
 import os
 import platform
 from collections.abc import Callable, Iterator
-from importlib import metadata, util
+from importlib import util
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from ferrule import _cache, _native
 from ferrule._commands.tables import printable_lines, size_text, table
@@ -66,11 +65,15 @@ def _examine() -> Report:
 
 
 def _versions() -> Report:
+    from importlib import metadata  # slow to import, and every command imports this module
+
     def installed(package: str) -> str | None:
         try:
             return metadata.version(package)
         except metadata.PackageNotFoundError:
-            return None
+            # Nightly builds of torch bring Triton under other names, such as pytorch-triton.
+            others = util.find_spec(package) and metadata.packages_distributions().get(package)
+            return metadata.version(others[0]) if others else None
 
     return {
         **{name: installed(name) for name in ("ferrule", "torch", "transformers", "triton")},
@@ -102,6 +105,8 @@ def _accelerators() -> list[str]:
 
 
 def _compile_something() -> bool:
+    from unittest import mock
+
     import torch
 
     from ferrule._module import optimize
