@@ -65,7 +65,7 @@ def _canonical(text: str, namespaces: Collection[str]) -> str:
 def _hint(name: str, overloads: dict[str, list[str]]) -> str:
     base, _, overload = name.partition(".")
     if base in ("aten::torch", "aten::Tensor", "aten::F"):  # as Python spells the function
-        close = [function] if (function := f"aten::{overload}") in overloads else []
+        close = [each for each in overloads if each == f"aten::{overload}"]
     elif base in overloads:
         close = difflib.get_close_matches(name, overloads[base], n=1, cutoff=0)
     else:
