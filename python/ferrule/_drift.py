@@ -8,6 +8,8 @@ import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import torch
+
 from ferrule import _compat
 from ferrule._compat import Operator
 from ferrule._ops import catalog, installed, schemas, snapshots
@@ -16,6 +18,14 @@ from ferrule._ops.schemas import Change
 # Ferrule has no rule for the operators of any other.
 _NAMESPACES = ("aten", "prims")
 _HARMLESS = ("int_to_symint", "symint_to_int", "default_added", "result_renamed")
+_VALUES: dict[str, tuple[type, ...]] = {
+    "Tensor": (),
+    "int": (int, torch.SymInt),
+    "SymInt": (int, torch.SymInt),
+    "float": (float,),
+    "bool": (bool,),
+    "str": (str,),
+}
 
 
 class Drift(NamedTuple):
@@ -26,23 +36,49 @@ class Drift(NamedTuple):
     @property
     def compatible(self) -> bool:
         """Whether every call that the known schema could state still compiles."""
-        return not any(_bears_on(change, {}) for change in self.changes)
+        return not any(self._bears_on(change, {}) for change in self.changes)
 
     def objection(self, given: Mapping[str, Any]) -> str | None:
         """Why a call with these arguments is refused, if it is."""
-        reasons = "; ".join(x.description for x in self.changes if _bears_on(x, given))
+        reasons = "; ".join(x.description for x in self.changes if self._bears_on(x, given))
         if not reasons:
             return None
         return f"torch has changed its schema: {reasons}\nwas: {self.known}\nnow: {self.installed}"
 
+    def _bears_on(self, change: Change, given: Mapping[str, Any]) -> bool:
+        """As in src/ops/drift.cpp, which refuses the calls recorded despite an objection."""
+        name = change.argument
+        if change.kind == "argument_added":
+            return name in given or change.breaks.python
+        if change.kind == "made_optional":
+            return name in given and given[name] is None
+        if change.kind == "arguments_reordered":
+            return change.breaks.python
+        if change.kind == "type_changed" and not change.breaks.python:  # it takes more than before
+            old = _argument_types(self.known)[name]
+            return old.rstrip("?[]0123456789") not in _VALUES or (
+                name in given and not _fits(given[name], old)
+            )
+        return change.kind not in _HARMLESS
 
-def _bears_on(change: Change, given: Mapping[str, Any]) -> bool:
-    """As in src/ops/drift.cpp, which refuses the calls that are recorded despite an objection."""
-    if change.kind == "argument_added":
-        return change.argument in given or change.breaks.python
-    if change.kind == "made_optional":
-        return change.argument in given and given[change.argument] is None
-    return change.kind not in _HARMLESS
+
+@functools.cache
+def _argument_types(schema: str) -> dict[str, str]:
+    return {row[1]: row[2] for row in schemas.query("fields", schema)[1:] if row[0] == "argument"}
+
+
+def _fits(value: object, type_text: str) -> bool:
+    """Whether torch would have handed over just this value for an argument of that type."""
+    if type_text.endswith("?"):
+        return value is None or _fits(value, type_text[:-1])
+    if type_text.endswith("]"):
+        element = type_text.rpartition("[")[0]
+        return isinstance(value, list | tuple) and all(_fits(item, element) for item in value)
+    if type_text == "Tensor":
+        from ferrule._trace import Value  # which imports this module
+
+        return isinstance(value, torch.Tensor | Value)
+    return type(value) in _VALUES[type_text]
 
 
 @functools.cache
@@ -94,7 +130,8 @@ def _changes(old: str, new: str) -> tuple[Change, ...]:
     try:
         return tuple(schemas.compare(old, new))
     except schemas.BadInput:
-        return (Change("type_changed", "", "in a way that Ferrule cannot read", schemas.Breaks()),)
+        breaks = schemas.Breaks(python=True)
+        return (Change("type_changed", "", "in a way that Ferrule cannot read", breaks),)
 
 
 @functools.cache

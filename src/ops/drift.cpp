@@ -7,8 +7,29 @@
 namespace ferrule::ops {
 namespace {
 
+/// Whether torch would have handed over just this value for an argument of `type`.
+bool fits(const Literal& value, const schema::Type& type) {
+  if (type.isOptional()) return value.as<std::monostate>() || fits(value, type.required());
+  if (const auto* items = value.as<Literal::List>()) {
+    return type.isList() && std::ranges::all_of(*items, [&](const Literal& item) {
+             return fits(item, type.elements.front());
+           });
+  }
+  return (value.as<TensorId>() && type.is("Tensor")) ||
+         (value.as<Expr>() && (type.is("int") || type.is("SymInt"))) ||
+         (value.as<double>() && type.is("float")) || (value.as<bool>() && type.is("bool")) ||
+         (value.as<std::string>() && type.is("str"));
+}
+
+bool fitsKnown(const ParsedGraph::Argument& argument, const std::string& known) {
+  const schema::Schema schema = schema::parseSchema(known);
+  const auto old = std::ranges::find(schema.arguments, argument.name, &schema::Argument::name);
+  return old != schema.arguments.end() && fits(argument.value, old->type);
+}
+
 /// python/ferrule/_drift.py keeps the same calls away from capture's own rules.
-bool bearsOn(const schema::Change& change, const ParsedGraph::Call& call) {
+bool bearsOn(const schema::Change& change, const ParsedGraph::Call& call,
+             const std::string& known) {
   using enum schema::ChangeKind;
   const auto argument =
       std::ranges::find(call.arguments, change.argument, &ParsedGraph::Argument::name);
@@ -23,6 +44,10 @@ bool bearsOn(const schema::Change& change, const ParsedGraph::Call& call) {
       return given || change.breaks.python;
     case MadeOptional:
       return given && argument->value.as<std::monostate>() != nullptr;
+    case ArgumentsReordered:
+      return change.breaks.python;
+    case TypeChanged:
+      return change.breaks.python || !given || !fitsKnown(*argument, known);
     default:
       return true;
   }
@@ -45,7 +70,7 @@ Drift::Drift(const ParsedGraph::ChangedSchema& schemas)
 void Drift::check(const ParsedGraph::Call& call) const {
   std::vector<std::string> reasons;
   for (const schema::Change& change : changes_) {
-    if (bearsOn(change, call)) reasons.push_back(change.description);
+    if (bearsOn(change, call, known_)) reasons.push_back(change.description);
   }
   if (reasons.empty()) return;
   refuse("torch has changed its schema: ", join(reasons, "; "), "\nwas: ", known_,

@@ -91,6 +91,8 @@ def test_a_new_argument_of_every_operator_changes_nothing(becomes, captures):
         ("int dim", "SymInt dim"),
         ("int dim", "int? dim"),
         ("int dim", "int dim=0"),
+        ("int dim", "Scalar dim"),
+        ("Tensor self", "Any self"),
         ("-> Tensor", "-> Tensor result"),
         ("dtype=None", "dtype=None, str order='forward'"),
     ],
@@ -160,6 +162,38 @@ def test_only_calls_that_use_what_is_new_are_refused(was, old, new, unusual):
     assert_matches(ferrule.optimize(lambda x: x.sum([0]), (x,))(x), x.sum([0]))
     with pytest.raises(ferrule.UnsupportedError, match=r"(?s)aten.sum.dim_IntList.*was: .*now: "):
         ferrule.optimize(unusual, (x,))
+
+
+@pytest.mark.parametrize(
+    ("operator", "old", "new", "usual", "unusual"),
+    [
+        (aten.pow.Tensor_Scalar, "Scalar", "float", lambda x: x**2.0, lambda x: x**2),
+        (aten.pow.Tensor_Scalar, "Scalar", "int", lambda x: x**2, lambda x: x**True),
+        (
+            aten.index.Tensor,
+            "Tensor?[]",
+            "Tensor[]",
+            lambda x: x[torch.arange(2)],
+            lambda x: x[:, torch.arange(2)],
+        ),
+    ],
+)
+def test_a_wider_type_works_for_the_values_of_the_old_one(was, operator, old, new, usual, unusual):
+    was(operator, f", {old} ", f", {new} ")
+    x = torch.randn(3, 4)
+    assert_matches(ferrule.optimize(usual, (x,))(x), usual(x))
+    with pytest.raises(ferrule.UnsupportedError, match=r"(?s)has a wider type.*was: .*now: "):
+        ferrule.optimize(unusual, (x,))
+
+
+def test_the_order_of_keywords_does_not_matter(was):
+    was(aten.addmm.default, "Scalar beta=1, Scalar alpha=1", "Scalar alpha=1, Scalar beta=1")
+
+    def scaled(x):
+        return torch.addmm(x, x, x, beta=2, alpha=3)
+
+    x = torch.randn(4, 4)
+    assert_matches(ferrule.optimize(scaled, (x,))(x), scaled(x))
 
 
 @pytest.mark.parametrize(
