@@ -325,7 +325,7 @@ def test_bad_paths(ops):
 
 def test_a_failure_is_never_taken_for_a_breaking_change(ops, monkeypatch):
     write({"quits.py": "raise SystemExit(1)"})
-    monkeypatch.syspath_prepend(".")
+    monkeypatch.syspath_prepend(Path.cwd())
     assert "cannot import quits: it exits" in ops("snapshot", "--import", "quits", status=2)
     monkeypatch.setattr(snapshots, "operators", None)
     assert "FERRULE_TRACEBACK" in ops("diff", "2.9", "2.9", status=2)
@@ -335,7 +335,7 @@ def test_a_failure_is_never_taken_for_a_breaking_change(ops, monkeypatch):
 
 def test_what_an_extension_prints_stays_out_of_the_snapshot(monkeypatch, capfd):
     write({"greets.py": "import ctypes\nprint('Python')\nctypes.CDLL(None).puts(b'C')"})
-    monkeypatch.syspath_prepend(".")
+    monkeypatch.syspath_prepend(Path.cwd())
     assert main(["ops", "snapshot", "--import", "greets"]) == 0
     printed = capfd.readouterr()
     assert json.loads(printed.out)["format"] == "ferrule-ops"
