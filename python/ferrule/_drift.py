@@ -5,7 +5,7 @@ that a known schema could have stated, and every other call of such an operator 
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -92,6 +92,18 @@ def of(operator: Operator) -> Drift | None:
 def added_arguments(operator: Operator) -> frozenset[str]:
     changes = drift.changes if (drift := of(operator)) else ()
     return frozenset(change.argument for change in changes if change.kind == "argument_added")
+
+
+def with_required_arguments(
+    operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Sequence[Any], dict[str, Any]]:
+    """torch drops an argument that equals its default. Rules expect those that once had none."""
+    if (drift := of(operator)) is None:
+        return args, kwargs
+    required = {change.argument for change in drift.changes if change.kind == "default_added"}
+    dropped = [x for x in _compat.parameters(operator)[len(args) :] if x.name in required]
+    positional = [x.default for x in dropped if not x.keyword_only]
+    return [*args, *positional], {x.name: x.default for x in dropped if x.keyword_only} | kwargs
 
 
 def is_known(operator: Operator) -> bool:

@@ -16,6 +16,7 @@ from ferrule import (
     _compat,
     _compat_library,
     _compat_results,
+    _drift,
     _effects,
     _layouts,
     _lowering,
@@ -182,6 +183,7 @@ class Recorder(_compat.TorchDispatchMode):
         device = kwargs.get("device")
         if device is not None and torch.device(device).type != "cpu":
             self.refuse(operator, f"it makes a tensor on {device}, and only the CPU is supported")
+        args, kwargs = _drift.with_required_arguments(operator, args, kwargs)
         fake_args, fake_kwargs = substitute(torch.Tensor, self._fake, args, kwargs)
         with _compat.autocast_within(operator):
             result = self._translate(operator, fake_args, fake_kwargs)

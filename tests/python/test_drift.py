@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from support import assert_matches, via_backend, via_optimize
 
 import ferrule
-from ferrule import _compat, _drift
+from ferrule import _compat, _drift, _rewrites
 from ferrule._commands.main import main
 
 aten = torch.ops.aten
@@ -102,6 +102,23 @@ def test_a_compatible_change_just_works(becomes, captures, old, new):
     x = torch.randn(3, 4)
     assert_matches(ferrule.optimize(lambda x: x.cumsum(1), (x,))(x), x.cumsum(1))
     assert "schema aten.cumsum.default" in captures[0]
+
+
+def test_a_rule_gets_an_argument_that_has_gained_a_default(was, monkeypatch):
+    was(aten.cat.default, "int dim=0", "int dim")
+    was(aten.add.Tensor, "Scalar alpha=1", "Scalar alpha")
+    seen, rewrite = {}, _rewrites.rewrite
+
+    def watch(recorder, operator, args, kwargs):
+        seen[operator] = args[1:], kwargs
+        return rewrite(recorder, operator, args, kwargs)
+
+    monkeypatch.setattr(_rewrites, "rewrite", watch)
+    x = torch.randn(3, 4)
+    fast = ferrule.optimize(lambda x: torch.cat([x, x], 0) + 2, (x,))
+    assert_matches(fast(x), torch.cat([x, x]) + 2)
+    assert seen[aten.cat.default] == ([0], {})
+    assert seen[aten.add.Tensor] == ([2], {"alpha": 1})
 
 
 def running(x):
