@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ferrule import _dynamic_shapes
+from ferrule import _dynamic_shapes, _exported
 from ferrule._capture import Model
 from ferrule._contract import Contract
 from ferrule._errors import Error
@@ -33,7 +33,7 @@ class Example:
         exported = model if isinstance(model, torch.export.ExportedProgram) else None
         if exported is not None:
             check_counts_unseen(exported)
-        function: Any = model if exported is None else exported.module()
+        function: Any = model if exported is None else _exported.module_of(exported)
         if not callable(function):
             kind = type(model).__name__
             raise Error(f"the model must be a module or a function, but is a {kind}")

@@ -64,6 +64,28 @@ def test_exported_program_keeps_its_dynamic_shapes(captures):
         fast(torch.randn(51, 5))
 
 
+@pytest.mark.parametrize("dynamic_shapes", [None, True])
+def test_exported_program_is_held_to_its_sizes_without_its_example(dynamic_shapes):
+    class Baked(torch.nn.Module):
+        def forward(self, x, y):
+            return x.sum() / x.shape[1] + y.sum() * (2 if 6 <= x.shape[0] <= 20 else 3)
+
+    def arguments(rows=8, columns=3, others=None):
+        return torch.randn(rows, columns), torch.randn(others or rows // 2 + 1)
+
+    half = torch.export.Dim("half", min=3, max=10)
+    program = torch.export.export(
+        Baked(), arguments(), dynamic_shapes=({0: 2 * half}, {0: half + 1})
+    )
+    program._example_inputs = None
+    fast = ferrule.optimize(program, arguments(), dynamic_shapes=dynamic_shapes)
+    for args in map(arguments, (6, 20)):
+        assert_matches(fast(*args), Baked()(*args))
+    for sizes in [(4,), (22,), (9,), (8, 5), (8, 3, 6)]:
+        with pytest.raises(ferrule.Error, match="shape"):
+            fast(*arguments(*sizes))
+
+
 def test_arguments_by_name_or_position_in_any_order():
     def function(a, b, scale=2, *, c, flag=False):
         return (a - b) * scale / c
