@@ -134,7 +134,11 @@ def _random_difference(name, sample, compiled, first, writes):
     def drawn(runs, key):
         return [run.observations[key] for run in runs]
 
-    if not all(randomness.is_supported(name, sample, run.result) for run in ours):
+    def are_supported(runs):
+        return all(randomness.is_supported(name, sample, run.result) for run in runs)
+
+    # In some versions, the entry for `rand_like` calls `randn_like`.
+    if not are_supported(ours) and are_supported(theirs):
         return "a result lies outside the distribution's support"
     repeated = Reference(lambda _: first.observations)
     eager = Reference(lambda _: theirs[0].observations)
