@@ -95,6 +95,20 @@ def test_a_program_without_an_example_keeps_its_guards(command):
             loaded(torch.ones(size))
 
 
+@pytest.mark.parametrize("same_version", [False, True])
+def test_a_program_that_cannot_be_read_names_the_torch_that_wrote_it(command, same_version):
+    with zipfile.ZipFile("model.pt2") as old, zipfile.ZipFile("other.pt2", "w") as new:
+        for name in old.namelist():
+            data = old.read(name).replace(b'"graph_module"', b'"renamed"')
+            if name.endswith(".json") and not same_version:
+                data = data.replace(torch.__version__.encode(), b"3.41.0")
+            new.writestr(name, data)
+    message = command("compile other.pt2", 1)
+    assert "cannot load" in message
+    assert ("exported with torch" in message) != same_version
+    assert ("torch 3.41, and may need" in message) != same_version
+
+
 def test_compile_names_what_it_cannot_compile(command, folder):
     class Eigenvalues(torch.nn.Module):
         def forward(self, x):

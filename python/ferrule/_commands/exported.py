@@ -1,14 +1,20 @@
 """Reads a .pt2 file, and makes up an example call if it has none."""
 
+import contextlib
 import logging
+import re
 import warnings
 import zipfile
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
 from ferrule import _compat
 from ferrule._errors import Error, summary
+
+_GRAPH = re.compile(r"(^serialized_exported_program|/models/[^/]+)\.json$")
+_WRITER = re.compile(rb'"torch_version":\s*"(\d+\.\d+)')
+_MOST_GRAPH_BYTES = 1 << 28
 
 
 def load(path: str) -> torch.export.ExportedProgram:
@@ -44,12 +50,28 @@ def _read(path: str) -> torch.export.ExportedProgram:
             cause: Any = causes[0] if causes else error
             reason = summary(cause.__cause__ or cause)
             raise Error(
-                f"torch {torch.__version__} cannot load {path} ({reason})\n"
+                f"torch {torch.__version__} cannot load {path} ({reason})\n{_version_advice(file)}"
                 f"If it is a checkpoint or a compiled package, export the model and {advice}. "
                 "If it uses custom operators or classes, import them and call ferrule.optimize."
             ) from None
         finally:
             logger.removeFilter(keep)
+
+
+def _version_advice(file: BinaryIO) -> str:
+    """The layout of these files changes between versions. The graph names its writer."""
+    writer = None
+    with contextlib.suppress(Exception), zipfile.ZipFile(file) as archive:  # it may be damaged
+        for member in archive.infolist():
+            if _GRAPH.search(member.filename) and member.file_size <= _MOST_GRAPH_BYTES:
+                writer = _WRITER.search(archive.read(member))
+                break
+    if writer is None or str(torch.__version__).startswith(f"{writer[1].decode()}."):
+        return ""
+    return (
+        f"It was exported with torch {writer[1].decode()}, and may need that version. "
+        "What Ferrule compiles from it runs under any.\n"
+    )
 
 
 def _example(program: torch.export.ExportedProgram) -> Any:
