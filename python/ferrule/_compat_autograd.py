@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import torch
-from torch._dynamo.exc import TorchDynamoException
+from torch._dynamo.exc import RestartAnalysis, SkipFrame
 
 from ferrule import _compat
 from ferrule._compat_operators import existing, named
 from ferrule._errors import Error
 
-__all__ = ["TorchDynamoException"]
+# These tell Dynamo what to do next. Its other exceptions are failures like any other.
+DYNAMO_SIGNALS = (RestartAnalysis, SkipFrame)
 
 Module = torch.fx.GraphModule
 Boxed = Callable[[list[Any]], Any]  # takes its arguments as one list

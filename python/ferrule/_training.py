@@ -36,8 +36,8 @@ def compile_graph(module: Module, examples: Sequence[Any], fallback: bool) -> Ca
         function = _compat_autograd.differentiate(
             module, examples, training.forward, training.backward, training.partitioned
         )
-    except _compat_autograd.TorchDynamoException:
-        raise  # Dynamo's own signals, such as that to trace again
+    except _compat_autograd.DYNAMO_SIGNALS:
+        raise
     except Exception as error:
         causes = (Cause(reason=f"its gradients cannot be traced: {summary(error)}"),)
         if not fallback:

@@ -410,6 +410,18 @@ def test_an_operator_without_a_gradient_is_refused_or_run_in_pytorch():
         assert_matches(via_backend(lambda x: cube_slope(x), fallback=True)(x), 3 * x**2)
 
 
+def test_an_error_of_dynamos_in_tracing_gradients_is_a_refusal(monkeypatch):
+    def fail(*args):
+        raise torch._dynamo.exc.UncapturedHigherOrderOpError("the strides of a loop differ")
+
+    monkeypatch.setattr("ferrule._compat_autograd.differentiate", fail)
+    x = leaf(3)
+    with pytest.raises(ferrule.UnsupportedError, match=r"cannot be traced.*strides of a loop"):
+        via_backend(lambda x: x.sin())(x)
+    with pytest.warns(UserWarning, match="whole graph"):
+        assert_matches(via_backend(lambda x: x.cos(), fallback=True)(x), x.cos())
+
+
 @pytest.mark.parametrize("dtype", [torch.int64, torch.uint8])
 def test_integer_convolutions_and_pools(dtype):
     def function(x, weight):
