@@ -60,7 +60,7 @@ class Assembly(NamedTuple):
     def builder(self) -> Builder:
         tree, places = self.tree, self.places
         nest = nesting.consumer(tree) if isinstance(tree, dict) else _tree.builder(tree)
-        if self._are_outputs([self.parts[place] for place in places]):
+        if tree is not None and self._are_outputs([self.parts[place] for place in places]):
             return lambda outputs, inputs, leaves: nest(iter(outputs))
         parts = list(map(self._builder, self.parts))
         if tree is None:

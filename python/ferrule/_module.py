@@ -14,16 +14,19 @@ from ferrule import (
     _compat,
     _eager,
     _model_pickle,
+    _native,
     _no_gradients,
     _options,
     _save,
     _state_dict,
 )
 from ferrule._ahead import compile_ahead
+from ferrule._compat_calls import PLAIN_CALL
 from ferrule._coverage import Origin
 from ferrule._errors import Error, UnsupportedError
 from ferrule._example import Example, model_of
 from ferrule._exposed import Exposing
+from ferrule._native import is_plain_call
 from ferrule._signature import Signature
 from ferrule._snapshot import Snapshot
 from ferrule._spawning import keep_for_child
@@ -33,6 +36,8 @@ from ferrule._stored.registration import restore
 from ferrule._variant import MISS
 
 _Tensor = torch.Tensor
+_thread_count = torch.get_num_threads
+_is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 _OWN = ("_signature", "_specializer", "_origin", "_tensors")
 
 
@@ -56,6 +61,25 @@ class Module(Exposing):
         self._tensors = [i for i in range(len(contract.names)) if contract.is_tensor(i)]
         for name, tensor in specializer.model.weights.state().items():
             self._expose(name, tensor)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Skips `nn.Module`'s wrappers and `forward` if all that they would do is run a program."""
+        if (
+            not (kwargs or _is_dynamo_compiling())
+            and is_plain_call(own := self.__dict__, args, PLAIN_CALL)
+            and len(args) == own["_signature"].flat_count > 0
+            and type(self).forward is _FORWARD
+            and (variants := (specializer := own["_specializer"]).variants)
+            and (variant := variants[0]).is_pure
+            and not specializer.lacks_weights
+        ):
+            try:
+                outputs = variant.program.try_run(args, _thread_count())
+            except _native.Error:
+                outputs = None  # it has had no effect, and `forward` explains it
+            if outputs is not None:
+                return variant.build_results(outputs, args, args)
+        return super().__call__(*args, **kwargs)
 
     @_compat.outside_dynamo
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -177,6 +201,9 @@ class Module(Exposing):
             other = memo[id(self)] = Module(self._signature, specializer.duplicate(model), origin)
         other._add(copy.deepcopy(self._additions(_OWN), memo))
         return other
+
+
+_FORWARD = Module.forward
 
 
 def _restore_with_model(pickled: _model_pickle.Pickled, additions: dict[str, Any]) -> Module:

@@ -42,6 +42,9 @@ class KernelError(Error):
 def instruction_sets() -> list[str]:
     """Those of "avx512", "avx2" and "neon" that this CPU runs, best first. May be empty."""
 
+def is_plain_call(own: dict[str, Any], args: tuple[Any, ...], rules: tuple[Any, ...], /) -> bool:
+    """Applies `_compat_calls.PlainCallRules` to a module's attributes and a call's arguments."""
+
 def checksum(address: int, size: int, /) -> int:
     """XXH3's 64 bits, with no seed, of memory that the caller keeps alive. Releases the GIL."""
 

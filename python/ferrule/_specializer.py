@@ -35,7 +35,7 @@ class Specializer:
         self.fallbacks: dict[Cause, None] = {}  # why PyTorch has had to run anything
         self._fallback = fallback
         self.autocast = _compat.autocast_now()
-        self._lacks_weights = any(weight.absent is not None for weight in model.weights)
+        self.lacks_weights = any(weight.absent is not None for weight in model.weights)
         self._built: dict[str, bytes] = {}  # the code of the compile that is under way
         self._spare: dict[Hashable, CapturedVariant | None] = {}  # compiled, but never run
         self._refused: dict[Hashable, None] = {}
@@ -47,7 +47,7 @@ class Specializer:
     def __call__(self, leaves: Sequence[Any], seed: Seed | None = None) -> Any:
         """Returns MISS where the caller must fall back to PyTorch."""
         seed = seed or Seed()
-        if self._lacks_weights:
+        if self.lacks_weights:
             require(weight for variant in self.variants for weight in variant.absent())
         try:
             result = self._run_existing(leaves, seed)
@@ -107,7 +107,7 @@ class Specializer:
         """Takes note of weights that have got values, or have become state."""
         for member in (self, *self._merged.values()):
             member.variants = tuple(filter(Variant.is_current, member.variants))
-            member._lacks_weights = any(w.absent is not None for w in self.model.weights)
+            member.lacks_weights = any(w.absent is not None for w in self.model.weights)
 
     def duplicate(self, model: Model) -> "Specializer":
         """The same programs for a copy of the model. Nothing is compiled unless it falls back."""
@@ -127,7 +127,7 @@ class Specializer:
 
     def prepare_for_eager(self) -> None:
         """PyTorch is about to run the model."""
-        if self._lacks_weights:
+        if self.lacks_weights:
             require(self.model.weights)
         if self.packings.drops_originals:
             with self.lock, _compile.public_errors():

@@ -46,7 +46,7 @@ class Variant:
         self.adopt(weights)
         self._check = _checks.predicate(recipe.checks)
         self._written = recipe.written
-        self._build_results = recipe.results.builder()
+        self.build_results = recipe.results.builder()
         self._ones = _ones(recipe.sizes)
         self._arguments = [feed.leaf for feed in recipe.feeds]
         sparse = {feed.leaf: feed.sparse for feed in recipe.feeds if feed.sparse}
@@ -66,6 +66,7 @@ class Variant:
         self._takes_all = len(self._arguments) == len(contract.names)
         self._direct = self._takes_all and not (unpackers or self._live or self.streams)
         self._unchecked = self._direct and self._check is None
+        self.is_pure = self._unchecked and self.is_whole and not self._written
 
     def adopt(self, weights: Weights) -> None:
         self.bound = [weights[name] for name in self.recipe.bound]
@@ -142,7 +143,7 @@ class Variant:
             return MISS
         for position in self._written:
             _increment_version(inputs[position])
-        return self._build_results(outputs, inputs, leaves)
+        return self.build_results(outputs, inputs, leaves)
 
 
 class CapturedVariant(Variant):

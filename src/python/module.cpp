@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "python/compiler.h"
+#include "python/plain_call.h"
 #include "python/tensor.h"
 
 namespace ferrule::python {
@@ -101,6 +102,7 @@ PyMODINIT_FUNC PyInit__native() {  // NOLINT(bugprone-reserved-identifier)
   static std::array functions = {
       method("instruction_sets", instructionSets, METH_NOARGS),
       method("checksum", checksum, METH_VARARGS),
+      method("is_plain_call", isPlainCall, METH_FASTCALL),
       method("requirements", requirements, METH_VARARGS),
       method("tensor_at", tensorAt, METH_VARARGS | METH_KEYWORDS),
       method("copy", copyTensor, METH_VARARGS),
