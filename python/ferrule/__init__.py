@@ -7,6 +7,7 @@ from ferrule._errors import Error, UnsupportedError
 from ferrule._stored import registration as _registration
 
 if TYPE_CHECKING:
+    from ferrule._accelerate.patch import accelerate, decelerate
     from ferrule._explain import explain
     from ferrule._kernel.kernel import Kernel, kernel
     from ferrule._lowering import register_lowering
@@ -23,6 +24,8 @@ __all__ = [
     "Module",
     "SparseArrays",
     "UnsupportedError",
+    "accelerate",
+    "decelerate",
     "explain",
     "kernel",
     "load",
@@ -38,6 +41,8 @@ _LAZY = {
     "LoadedModel": "ferrule._stored.loaded",
     "Module": "ferrule._module",
     "SparseArrays": "ferrule._stored.arrays",
+    "accelerate": "ferrule._accelerate.patch",
+    "decelerate": "ferrule._accelerate.patch",
     "explain": "ferrule._explain",
     "kernel": "ferrule._kernel.kernel",
     "load": "ferrule._stored.loaded",

@@ -61,7 +61,7 @@ class Snapshot:
             return functools.partial(function, *args, **keywords)
         if isinstance(value, types.FunctionType):
             return self._function(value, outermost) if outermost or value.__closure__ else value
-        if _is_record(value):
+        if is_record(value):
             return self._record(value, name)
         return value
 
@@ -130,7 +130,7 @@ class Snapshot:
         return self._copies.get(id(cell)) or self._remember(cell, types.CellType())
 
 
-def _is_record(value: object) -> bool:
+def is_record(value: object) -> bool:
     """Whether this is an ordinary object, such as a configuration, rather than machinery."""
     kind: Any = type(value)
     library = kind.__module__.partition(".")[0]
@@ -144,7 +144,7 @@ def _holds_tensors(value: Any, seen: set[int]) -> bool:
     if id(value) in seen:
         return False
     seen.add(id(value))
-    if _is_record(value):
+    if is_record(value):
         value = vars(value)
     parts = value.values() if isinstance(value, dict) else value
     return isinstance(value, dict | list | tuple) and any(_holds_tensors(x, seen) for x in parts)

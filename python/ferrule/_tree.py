@@ -36,9 +36,12 @@ class TooDeepError(Exception):
 
 def has_only_attributes(value: object) -> bool:
     """Whether the object's `__dict__` is all of its state."""
-    kind: Any = type(value)
+    return hasattr(value, "__dict__") and keeps_only_attributes(type(value))
+
+
+def keeps_only_attributes(kind: Any) -> bool:
     return (
-        hasattr(value, "__dict__")
+        kind.__dictoffset__ != 0
         and (kind.__new__ is object.__new__ or kind is types.SimpleNamespace)
         and not any(vars(base).get("__slots__") for base in kind.__mro__)
     )

@@ -12,6 +12,8 @@ from ferrule._commands.main import main
 
 # A call in each of the released spellings must still bind, to the same defaults.
 FUNCTIONS = {
+    "accelerate": lambda model, *, fallback=False, target="cpu", precision=None, tune=False: None,
+    "decelerate": lambda model: None,
     "explain": lambda model, args, kwargs=None, *, html=None, dump=None: None,
     "kernel": lambda fn, args, kwargs=None: None,
     "load": lambda path, *, threads=None, weights=None, check_weights=True: None,

@@ -1,0 +1,1 @@
+"""`ferrule.accelerate`: compiles a model behind its own `forward`."""
