@@ -2,7 +2,7 @@
 //
 // A task takes one head and a block of queries. It packs a block of keys and values, and then,
 // strip by strip, scores the queries, turns the scores into weights and adds the weighted values
-// up.
+// up. A single query, as in decoding, reads each key and value once, so it packs nothing.
 #include <limits>
 
 #include "kernel/math.h"
@@ -20,6 +20,8 @@ constexpr int64_t kKeysPerBlock = 256;
 constexpr int64_t kScoreDepth = 16;
 constexpr int64_t kStripsPerTask = 48;
 constexpr int64_t kTasksPerThread = 4;
+/// The most vectors of a single query, or of its result, that are worth keeping in registers.
+constexpr int64_t kMostRowVectors = 32;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 class AttentionWriter {
@@ -64,8 +66,11 @@ class AttentionWriter {
     const Expr seen = attention_.causal ? writer_.let(min(keys_, lastRows), keys_ + 1) : keys_;
     const Expr keyBlocks =
         provablyLessEqual(keys_, kKeysPerBlock) ? 1 : max(ceilDiv(seen, kKeysPerBlock), 1);
-    writer_.loop(Span::whole(keyBlocks),
-                 [&](const Expr& block) { addKeys(writer_.block(block, kKeysPerBlock, keys_)); });
+    const bool single = queries_ == 1 && rowVectors(depth_) > 0 && rowVectors(width_) > 0;
+    writer_.loop(Span::whole(keyBlocks), [&](const Expr& block) {
+      const Span keys = writer_.block(block, kKeysPerBlock, keys_);
+      single ? addKeysToOneQuery(keys) : addKeys(keys);
+    });
     forEachStrip([&](const Span& rows, const Expr& slot) { writeEpilogue(rows, slot); });
   }
 
@@ -111,6 +116,52 @@ class AttentionWriter {
           {rows.length, width_, 1, count, table_, valuePanels.memory(), valuePanels.stride(),
            element(sums_, slot * sumStride_), sumStride_, keys.begin});
     });
+  }
+
+  /// How many vectors make up a row of this length, or 0 if no few do.
+  int64_t rowVectors(const Expr& length) const {
+    const int64_t elements = length.constant().value_or(0);
+    const int lanes = writer_.nativeLanes(dtype_);
+    return elements % lanes == 0 && elements / lanes <= kMostRowVectors ? elements / lanes : 0;
+  }
+
+  Regs loadRow(int operand, const Expr& row) {
+    const Type vector{dtype_, writer_.nativeLanes(dtype_)};
+    const Value matrix = node_->operands[operand];
+    const Reg first = writer_.address(writer_.plan.storageOf(matrix), at(row, 0));
+    Regs parts;
+    for (int64_t i = 0; i < rowVectors(matrix->size(-1)); ++i) {
+      parts.push_back(code_.load(vector, element(first, i * vector.lanes)));
+    }
+    return parts;
+  }
+
+  void addKeysToOneQuery(const Span& keys) {
+    const Type vector{dtype_, writer_.nativeLanes(dtype_)};
+    const Span seen{keys.begin, attention_.causal ? min(keys.length, 1) : keys.length, keys.extent};
+    const Regs query = loadRow(0, 0);
+    writer_.loop(seen, [&](const Expr& key) {
+      const Regs row = loadRow(1, key);
+      Reg sum = code_.mul(query[0], row[0]);
+      for (size_t i = 1; i < row.size(); ++i) sum = code_.fma(query[i], row[i], sum);
+      code_.store(code_.reduce(ScalarOp::Add, sum), element(scores_, key - keys.begin));
+    });
+    code_.store(maskRow(scores_, 0, keys.begin, seen.length), blockPeaks_);
+    weighRow(0, keys.begin, seen.length, 0);
+
+    const Regs zeros(rowVectors(width_), code_.constant(0, vector));
+    const Regs sums = writer_.loop(seen, zeros, [&](const Expr& key, const Regs& before) {
+      const Reg weight = code_.load({dtype_}, element(scores_, key - keys.begin));
+      Regs row = loadRow(2, key);
+      for (size_t i = 0; i < row.size(); ++i) row[i] = code_.fma(row[i], weight, before[i]);
+      return row;
+    });
+    const Reg isFirst = code_.equal(writer_.scalar(keys.begin), code_.integer(0));
+    for (int64_t i = 0; i < std::ssize(sums); ++i) {
+      const Reg place = element(sums_, i * vector.lanes);
+      const Reg earlier = code_.select(isFirst, zeros[i], code_.load(vector, place));
+      code_.store(code_.add(earlier, sums[i]), place);
+    }
   }
 
   Reg scoresOf(const Expr& stripRow) { return element(scores_, stripRow * kScoreStride); }

@@ -184,6 +184,23 @@ TEST_P(ScheduleTest, Attention) {
   });
 }
 
+TEST_P(ScheduleTest, AttentionOfOneQuery) {
+  check(10, [](Case& c) {
+    const Expr heads = c.maybeSymbolic(c.pick(1, 3));
+    const Expr keys = c.maybeSymbolic(c.oneOf({1, 16, 45, 256, 530}));
+    const Expr depth = c.oneOf({16, 64});
+    const Expr width = c.oneOf({16, 48});
+    std::vector<Value> operands = {c.input({heads, 1, depth}), c.input({heads, keys, depth}),
+                                   c.input({heads, keys, width})};
+    if (c.coin()) {
+      operands.push_back(
+          c.apply(ScalarOp::Less, c.input({heads, 1, keys}), c.input({heads, 1, 1})));
+    }
+    const bool causal = c.pick(0, 3) == 0;
+    c.output(c.builder.add(prim::Attention{0.2, causal}, operands, {c.dtype, {heads, 1, width}}));
+  });
+}
+
 TEST_P(ScheduleTest, AttentionToOneKey) {
   check(1, [](Case& c) {
     const std::vector<Value> operands = {c.input({5, 16}), c.input({1, 16}), c.input({1, 3})};
