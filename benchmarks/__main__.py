@@ -10,6 +10,9 @@ import transformers
 
 from benchmarks import loading, machine, phases, report, runners
 from benchmarks.catalogue import CATALOGUE
+from benchmarks.generation.contestant import RUNNERS as GENERATION_RUNNERS
+from benchmarks.generation.phase import time_generation
+from benchmarks.generation.tasks import GENERATORS
 from benchmarks.results import Results
 from benchmarks.sparse.contestant import RUNNERS as SPARSE_RUNNERS
 from benchmarks.sparse.matrices import FAMILIES
@@ -26,12 +29,22 @@ def parse_arguments() -> argparse.Namespace:
         "phase",
         nargs="?",
         default="all",
-        choices=["all", "prepare", "cold", "speed", "load", "training", "sparse", "report"],
-        help="all: the five timed ones. prepare: only fill the caches. report: only print",
+        choices=[
+            "all",
+            "prepare",
+            "cold",
+            "speed",
+            "load",
+            "training",
+            "sparse",
+            "generation",
+            "report",
+        ],
+        help="all: the timed ones. prepare: only fill the caches. report: only print",
     )
     for option, choices in [
-        ("--models", [*CATALOGUE, *TRAINEES]),
-        ("--runners", list(runners.RUNNERS | SPARSE_RUNNERS | loading.FILES)),
+        ("--models", list(CATALOGUE | TRAINEES | GENERATORS)),
+        ("--runners", list(runners.RUNNERS | SPARSE_RUNNERS | loading.FILES | GENERATION_RUNNERS)),
         ("--batches", ["1", "throughput"]),
         ("--operations", list(OPERATIONS)),
         ("--families", list(FAMILIES)),
@@ -96,6 +109,10 @@ def main() -> None:
         loading.time_loads(replace(plan, models=models, runners=names), results)
     if options.phase in ("all", "training"):
         phases.time_training(plan, results)
+    if options.phase in ("all", "generation"):
+        models = [name for name in options.models if name in GENERATORS]
+        names = [name for name in options.runners if name in GENERATION_RUNNERS]
+        time_generation(replace(plan, models=models, runners=names), results)
     if options.phase in ("all", "sparse"):
         sparse_plan = SparsePlan(
             options.operations,

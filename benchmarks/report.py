@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from pathlib import Path
 
-from benchmarks.results import Cell, Results, Row, SparseRow
+from benchmarks.results import Cell, GenerationRow, Results, Row, SparseRow
 from benchmarks.sparse import targets as sparse
 from benchmarks.targets import (
     LOAD_TARGETS,
@@ -28,6 +28,9 @@ TITLES = {
     "backend": "Ferrule backend",
     "load": "`ferrule.load`",
     "compile": "`torch.compile()`",
+    "ctranslate2": "CTranslate2",
+    "llama.cpp": "llama.cpp",
+    "accelerate": "`accelerate`",
 }
 ABSENT = "-"
 
@@ -41,6 +44,8 @@ def sections(results: Results) -> dict[str, str]:
         texts["load"] = _loading(results)
     if results.training:
         texts["training"] = _training(results)
+    if results.generation:
+        texts["generation"] = _generation(results)
     if results.sparse:
         texts["sparse"] = _sparse(results)
     return texts
@@ -210,6 +215,29 @@ def _against_peers(rows: list[Row], limit: float) -> str:
             for row in rows
         ),
     )
+
+
+def _generation(results: Results) -> str:
+    peers = ("eager", "ctranslate2", "llama.cpp")
+
+    def rate(row: GenerationRow, name: str) -> str:
+        cell = row.cells.get(name, Cell())
+        return _missing(row, name) or f"{1 / cell.median:.1f} ±{cell.spread:.0%}"
+
+    def line(row: GenerationRow) -> list[str]:
+        limit = results.bandwidths[row.threads] / row.size
+        share = _missing(row, "accelerate") or f"{1 / row.cells['accelerate'].median / limit:.0%}"
+        return [
+            *(row.label, str(row.threads)),
+            *(rate(row, name) for name in (*peers, "accelerate")),
+            *(_speed_up(row, "accelerate", peers), f"{limit:.1f}", share),
+        ]
+
+    header = ["model", "threads", *(TITLES[name] for name in (*peers, "accelerate"))]
+    header += ["over the fastest peer", "bandwidth limit", "share of it"]
+    table = _table(header, map(line, results.generation))
+    parts = [_setting(results.setting), "Tokens per second.", table, _notes(results.generation, [])]
+    return "\n\n".join(filter(None, parts))
 
 
 def _entry_points(rows: list[Row]) -> str:

@@ -5,6 +5,7 @@ import math
 import statistics
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 
 @dataclass
@@ -65,6 +66,27 @@ class SparseRow:
 
 
 @dataclass
+class GenerationRow:
+    """Its cells hold seconds per token, and the share of tokens that are not eager's."""
+
+    model: str
+    threads: int
+    size: int  # the bytes that one token must read
+    cells: dict[str, Cell]
+
+    @property
+    def key(self) -> tuple[str, int, int]:
+        return self.model, 1, self.threads
+
+    @property
+    def label(self) -> str:
+        return self.model
+
+
+AnyRow = TypeVar("AnyRow", Row, SparseRow, GenerationRow)
+
+
+@dataclass
 class Results:
     path: Path
     setting: dict[str, str] = field(default_factory=dict)  # the hardware and the peers' versions
@@ -76,11 +98,12 @@ class Results:
     bandwidths: dict[int, float] = field(default_factory=dict)  # bytes per second by thread count
     sparse_setting: dict[str, str] = field(default_factory=dict)  # the sparse peers' versions
     loading: list[Row] = field(default_factory=list)
+    generation: list[GenerationRow] = field(default_factory=list)
 
     @staticmethod
     def load(path: Path) -> "Results":
         stored = json.loads(path.read_text())
-        *tables, loading = (
+        *tables, loading, generation = (
             [
                 kind(**row | {"cells": {name: Cell(**cell) for name, cell in row["cells"].items()}})
                 for row in stored.get(table, [])
@@ -91,6 +114,7 @@ class Results:
                 "training": Row,
                 "sparse": SparseRow,
                 "loading": Row,
+                "generation": GenerationRow,
             }.items()
         )
         limits, bandwidths = (
@@ -98,9 +122,11 @@ class Results:
             for name in ("fma_limits", "bandwidths")
         )
         versions = stored.get("sparse_setting", {})
-        return Results(path, stored["setting"], limits, *tables, bandwidths, versions, loading)
+        return Results(
+            path, stored["setting"], limits, *tables, bandwidths, versions, loading, generation
+        )
 
-    def record(self, table: list[Row] | list[SparseRow], row: Row | SparseRow) -> None:
+    def record(self, table: list[AnyRow], row: AnyRow) -> None:
         """Adds a row to one of the tables. Earlier cells of other runners stay."""
         for position, old in enumerate(table):
             if old.key == row.key:

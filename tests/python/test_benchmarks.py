@@ -7,7 +7,7 @@ import torch
 
 from benchmarks import report
 from benchmarks.catalogue import CATALOGUE
-from benchmarks.results import Cell, Results, Row, SparseRow
+from benchmarks.results import Cell, GenerationRow, Results, Row, SparseRow
 from benchmarks.sparse import matrices, problems
 from benchmarks.sparse.targets import TARGETS as SPARSE_TARGETS
 from benchmarks.targets import TARGETS
@@ -163,3 +163,12 @@ def test_sparse_references_accept_eager_and_notice_an_error(family, tmp_path, mo
         assert problem.difference(problems.from_torch(result)) < 1e-4
         (result.values() if result.is_sparse_csr else result)[-1] += 1
         assert problem.difference(problems.from_torch(result)) > 1e-2
+
+
+def test_generation_is_held_against_the_peers_and_the_bandwidth(tmp_path):
+    times = {"eager": 0.05, "ctranslate2": 0.025, "accelerate": 0.02}
+    cells = {name: Cell([time] * 5) for name, time in times.items()}
+    results = Results(tmp_path / "results.json", bandwidths={1: 20e9})
+    results.record(results.generation, GenerationRow("t5", 1, 200 * 10**6, cells))
+    table = report.sections(Results.load(results.path))["generation"]
+    assert "| t5 | 1 | 20.0 ±0% | 40.0 ±0% | - | 50.0 ±0% | 1.25x | 100.0 | 50% |" in table

@@ -1,0 +1,1 @@
+"""Tokens per second of decoding, beside eager, CTranslate2 and llama.cpp."""
