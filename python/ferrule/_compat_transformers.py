@@ -70,5 +70,10 @@ def has_foreign_hooks(module: torch.nn.Module) -> bool:
     return any(not str(getattr(x, "__module__", "")).startswith("transformers.") for x in hooks)
 
 
+def collects_outputs(attribute: str) -> bool:
+    """Whether transformers sets this, during a call, to collect hidden states or attentions."""
+    return any(part in attribute for part in (*FORWARD_HOOKS, "_output_capturing_hooks"))
+
+
 def global_hooks() -> list[dict[Any, Any]]:
     return [getattr(torch.nn.modules.module, f"_global{table}") for table in FORWARD_HOOKS]

@@ -1,6 +1,7 @@
 """An accelerated model still behaves as the object that it is, or says why it cannot."""
 
 import copy
+import gc
 import inspect
 import io
 import subprocess
@@ -23,6 +24,14 @@ X = torch.linspace(-1, 1, 12).view(3, 4)
 def no_gradients():
     with torch.no_grad():
         yield
+
+
+@pytest.fixture(autouse=True)
+def short_collections():
+    """Each change to a model collects garbage, and torch's own objects make that slow."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 class Small(nn.Module):
@@ -113,6 +122,14 @@ class Remembering(Small):
         return x * 2
 
 
+class Tallying(Small):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return x * 2
+
+
 class Branching(Small):
     def forward(self, x):
         return x + 1 if x.sum() > 1 else x - 1
@@ -131,6 +148,7 @@ def hooked():
         (hooked, "'inner' has a forward hook"),
         (Counting, "it changes 'total'"),
         (Remembering, "it changes 'last'"),
+        (Tallying, "it changes 'calls'"),
         (Branching, "depends on a tensor's values"),
     ],
 )

@@ -51,7 +51,7 @@ def test_other_lengths_need_no_capture(captures):
 
 
 def test_a_prompt_of_one_token():
-    generate_both("gpt2", prompt(length=1))
+    generate_both("llama", prompt(length=1))
 
 
 @pytest.mark.parametrize("name", ["gpt2", "bart"])
@@ -79,7 +79,23 @@ def test_speech():
 
 
 def test_a_window_that_slides():
-    generate_both("mistral", prompt(), max_new_tokens=80)
+    generate_both("mistral", prompt(length=10), max_new_tokens=80)
+
+
+def test_an_operator_that_falls_back_leaves_the_cache_working():
+    def build():
+        model = tiny("gpt2")
+        model.transformer.h[0].mlp.act = Singular()
+        return model.eval()
+
+    class Singular(torch.nn.Module):
+        def forward(self, x):
+            return x + torch.linalg.svdvals(x[..., :4].unflatten(-1, (2, 2)))[..., :1]
+
+    fast, eager = ferrule.accelerate(build(), fallback=True), build()
+    with pytest.warns(UserWarning, match="part of the graph"):
+        actual = fast.generate(**prompt(), **DETAILS)
+    assert_matches(actual.scores, eager.generate(**prompt(), **DETAILS).scores)
 
 
 def test_streaming():

@@ -15,7 +15,7 @@ from ferrule._accelerate import gradients
 from ferrule._accelerate.arguments import Call
 from ferrule._accelerate.beams import Beams
 from ferrule._accelerate.form import Form
-from ferrule._accelerate.frozen import Frozen
+from ferrule._accelerate.frozen import Frozen, Options
 from ferrule._accelerate.watch import Watch
 from ferrule._errors import Cause, describe, refusal
 from ferrule._specializer import VARIANT_LIMIT
@@ -28,10 +28,11 @@ _Tensor = torch.Tensor
 class _Version:
     """The model between two changes."""
 
-    def __init__(self, model: torch.nn.Module, fallback: bool, warned: set[str]) -> None:
+    def __init__(self, model: torch.nn.Module) -> None:
         self.watch = Watch(model)
         self.obstacle = _obstacle(model)
-        self.frozen = None if self.obstacle else Frozen(model, fallback, warned)
+        self.frozen: Frozen | None = None  # until a call is to be compiled
+        self.counters: set[str] = set()  # the integer attributes of arguments that calls change
         self.parameters = list(model.parameters())
         self.forms: dict[Hashable, Form] = {}
 
@@ -44,20 +45,20 @@ class _Generation(threading.local):
 class Accelerator:
     # Without a `__dict__`, a Snapshot of the model does not look inside.
     __slots__ = (
-        "_fallback",
         "_generating",
         "_generation",
         "_lock",
+        "_options",
         "_version",
         "_warned",
         "entries",
         "model",
     )
 
-    def __init__(self, model: torch.nn.Module, fallback: bool) -> None:
+    def __init__(self, model: torch.nn.Module, options: Options) -> None:
         self.model = model
         self.entries = [x for x in (model, _compat_transformers.encoder_of(model)) if x is not None]
-        self._fallback = fallback
+        self._options = options
         self._version: _Version | None = None
         self._generation = _Generation()
         self._generating = 0
@@ -70,12 +71,16 @@ class Accelerator:
 
     def call(self, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Returns MISS where PyTorch must run the call."""
-        version = self._generation.version or self._current()
-        frozen = version.frozen
-        if frozen is None or id(module) not in frozen.twins:
-            return self._refuse(version.obstacle or "it is no longer part of the accelerated model")
+        result = self._run(self._generation.version or self._current(), module, args, kwargs)
+        if result is MISS:
+            self._generation.version = None  # PyTorch may change the model
+        return result
+
+    def _run(self, version: _Version, module: torch.nn.Module, args: Any, kwargs: Any) -> Any:
+        if version.obstacle is not None:
+            return self._refuse(version.obstacle)
         try:
-            call = Call((args, kwargs), frozen.counters)
+            call = Call((args, kwargs), version.counters)
         except RecursionError:
             return self._refuse("an argument contains itself or is nested too deeply")
         if (problem := _problem(call)) is not None:
@@ -83,13 +88,13 @@ class Accelerator:
         mark = None
         if torch.is_grad_enabled():
             mark = gradients.marker(itertools.chain(version.parameters, call.leaves))
-            if mark is not None and self._fallback:
+            if mark is not None and self._options.fallback:
                 return self._refuse("gradients are enabled; use torch.no_grad()")
         autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
         key = (id(module), autocast, torch.get_default_dtype(), *call.form)
-        form = version.forms.get(key)
+        form = version.forms.get(key) or self._add(version, key, module, call)
         if form is None:
-            form = self._add(version, key, Form(frozen, frozen.twins[id(module)].forward, call))
+            return self._refuse("it is no longer part of the accelerated model")
         return form.run(call, mark)
 
     @contextlib.contextmanager
@@ -113,8 +118,9 @@ class Accelerator:
 
     def release(self) -> None:
         """Frees the programs and the packed weights, which refer to each other."""
-        if self._version is not None:
-            self._version = None
+        was_copied = self._version is not None and self._version.frozen is not None
+        self._version = None
+        if was_copied:
             gc.collect()
 
     def _hook_beams(self) -> None:
@@ -130,12 +136,18 @@ class Accelerator:
         with self._lock:
             if self._version is None or self._version.watch.has_changed():
                 self.release()  # first, so that there are never two sets of packed weights
-                with _compat.real_tensors():
-                    self._version = _Version(self.model, self._fallback, self._warned)
+                self._version = _Version(self.model)
             return self._version
 
-    def _add(self, version: _Version, key: Hashable, form: Form) -> Form:
-        with self._lock:
+    def _add(
+        self, version: _Version, key: Hashable, module: torch.nn.Module, call: Call
+    ) -> Form | None:
+        with self._lock, _compat.real_tensors():
+            if version.frozen is None:
+                version.frozen = Frozen(self.model, self._options, self._warned)
+            if (twin := version.frozen.twins.get(id(module))) is None:
+                return None
+            form = Form(version.frozen, twin.forward, call, version.counters)
             if len(version.forms) >= VARIANT_LIMIT:
                 del version.forms[next(iter(version.forms))]
                 self._warn(
@@ -146,7 +158,7 @@ class Accelerator:
 
     def _refuse(self, reason: str) -> Any:
         causes = (Cause(reason=reason),)
-        if not self._fallback:
+        if not self._options.fallback:
             raise refusal(causes)
         self._warn(f"running the call in PyTorch, because {describe(causes)}")
         return MISS

@@ -11,7 +11,7 @@ from ferrule._accelerate.arguments import Call, Path
 from ferrule._accelerate.frozen import Frozen
 from ferrule._accelerate.replay import Replay
 from ferrule._capture import Capture, Model
-from ferrule._contract import Contract, Dim, sizes_of
+from ferrule._contract import Contract, Dim, same_value, sizes_of
 from ferrule._errors import Cause, refusal
 from ferrule._progress import Progress
 from ferrule._side_effects import Watcher
@@ -22,8 +22,12 @@ _STATEFUL = "it changes '{}', and accelerate runs a copy of the model; use ferru
 
 
 class Form:
-    def __init__(self, frozen: Frozen, forward: Callable[..., Any], call: Call) -> None:
-        """`call` holds a tuple of positional arguments and a dict of named ones."""
+    def __init__(
+        self, frozen: Frozen, forward: Callable[..., Any], call: Call, counters: set[str]
+    ) -> None:
+        """`call` holds a tuple of positional arguments and a dict of named ones. Captures add to
+        `counters`."""
+        self._counters = counters
         self._frozen, self._forward, self._form = frozen, forward, call.form
         paths: list[Path] = []
 
@@ -50,6 +54,7 @@ class Form:
             for index, rank in enumerate(ranks)
         ]
         model = Model(self._trace, frozen.weights, frozen.state, frozen.lowerings)
+        vars(model)["precision"] = frozen.options.precision
         self._specializer = _Specializer(model, Contract(labels, call.leaves, dims), frozen)
 
     def run(self, call: Call, finish: Callable[[Any], Any] | None) -> Any:
@@ -82,13 +87,13 @@ class Form:
         with appends:
             result = self._forward(*args, **kwargs)
         appends.check()
-        for change in watcher.changes():  # which a call of another form could read
-            if Call([change.after]).leaves:
-                raise refusal([Cause(reason=_STATEFUL.format(change.name))])
+        for name, old, new in watcher.changes():  # which the caller, or another form, could read
+            if not (same_value(old, new) or _compat_transformers.collects_outputs(name)):
+                raise refusal([Cause(reason=_STATEFUL.format(name))])
         # A leaf that was not extended is the caller's own tensor, rather than a detached one.
         extended = [None if a is b else a for a, b in zip(inputs, leaves, strict=True)]
         replay = Replay([*objects, *leaves, *extended], before, result)
-        self._frozen.counters.update(replay.counters)
+        self._counters.update(replay.counters)
         outputs, replay.outputs = replay.outputs, []
         if all(known.outline != replay.outline for known in self._replays):
             self._replays.append(replay)
@@ -111,7 +116,7 @@ class Form:
 
 class _Specializer(Specializer):
     def __init__(self, model: Model, contract: Contract, frozen: Frozen) -> None:
-        super().__init__(model, contract, frozen.fallback)
+        super().__init__(model, contract, frozen.options.fallback)
         self.packings, self.lock, self._warned = frozen.packings, frozen.lock, frozen.warned
 
     def _capture(

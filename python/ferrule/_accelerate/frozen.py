@@ -1,5 +1,7 @@
 """One copy of a model and of its packed weights, which all of its programs share."""
 
+from typing import NamedTuple
+
 import torch
 
 from ferrule import _locks, _lowering
@@ -8,8 +10,13 @@ from ferrule._snapshot import Snapshot
 from ferrule._weights import Weights
 
 
+class Options(NamedTuple):
+    fallback: bool
+    precision: str | None
+
+
 class Frozen:
-    def __init__(self, model: torch.nn.Module, fallback: bool, warned: set[str]) -> None:
+    def __init__(self, model: torch.nn.Module, options: Options, warned: set[str]) -> None:
         self.weights = Weights(live=False)
         snapshot = Snapshot(model, self.weights.snapshot)
         self.state = snapshot.state
@@ -18,6 +25,5 @@ class Frozen:
         self.packings.drops_originals = True
         self.lowerings = _lowering.registered()
         self.lock = _locks.RLock()
-        self.fallback = fallback
+        self.options = options
         self.warned = warned
-        self.counters: set[str] = set()  # the integer attributes of arguments that calls change

@@ -13,6 +13,7 @@ import torch
 
 from ferrule import _compat, _compat_transformers, _options
 from ferrule._accelerate.accelerator import Accelerator
+from ferrule._accelerate.frozen import Options
 from ferrule._errors import Error
 from ferrule._exposed import Exposing
 from ferrule._variant import MISS
@@ -39,7 +40,7 @@ def accelerate(
     _options.check(fallback=fallback, target=target, precision=precision, tune=tune)
     _check_type(model)
     parts = dict.fromkeys(_compat_transformers.models_in(model)) or [model]
-    accelerators = [Accelerator(part, fallback) for part in parts]
+    accelerators = [Accelerator(part, Options(fallback, precision)) for part in parts]
     for module in (entry for accelerator in accelerators for entry in accelerator.entries):
         if isinstance(module, Exposing | torch.jit.ScriptModule):
             raise Error(f"a {type(module).__name__} is compiled already; accelerate its model")
