@@ -13,6 +13,8 @@ from benchmarks.catalogue import CATALOGUE
 from benchmarks.generation.contestant import RUNNERS as GENERATION_RUNNERS
 from benchmarks.generation.phase import time_generation
 from benchmarks.generation.tasks import GENERATORS
+from benchmarks.precision.phase import time_precisions
+from benchmarks.precision.runners import RUNNERS as PRECISIONS
 from benchmarks.results import Results
 from benchmarks.sparse.contestant import RUNNERS as SPARSE_RUNNERS
 from benchmarks.sparse.matrices import FAMILIES
@@ -38,6 +40,7 @@ def parse_arguments() -> argparse.Namespace:
             "training",
             "sparse",
             "generation",
+            "precision",
             "report",
         ],
         help="all: the timed ones. prepare: only fill the caches. report: only print",
@@ -46,6 +49,7 @@ def parse_arguments() -> argparse.Namespace:
         ("--models", list(CATALOGUE | TRAINEES | GENERATORS)),
         ("--runners", list(runners.RUNNERS | SPARSE_RUNNERS | loading.FILES | GENERATION_RUNNERS)),
         ("--batches", ["1", "throughput"]),
+        ("--precisions", list(PRECISIONS)),
         ("--operations", list(OPERATIONS)),
         ("--families", list(FAMILIES)),
     ]:
@@ -124,6 +128,8 @@ def main() -> None:
             options.resume,
         )
         time_sparse(sparse_plan, results)
+    if options.phase in ("all", "precision"):
+        time_precisions(plan, options.precisions, results)
     print("", *report.sections(results).values(), sep="\n\n")
     if options.update_docs:
         report.update_page(ROOT / "docs" / "benchmarks.md", results)

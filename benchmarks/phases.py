@@ -115,7 +115,7 @@ class InferenceField(Field):
         return Worker(Contestant(RUNNERS[name], self.workload, self.expected))
 
     def export(self, names: list[str], batch: int) -> dict[str, Cell]:
-        readers = [name for name in names if RUNNERS[name].reads_onnx]
+        readers = [name for name in names if name in RUNNERS and RUNNERS[name].reads_onnx]
         if readers and not onnx_file(self.workload, batch).exists():
             try:
                 with contextlib.closing(self.fork(readers[0])) as exporter:

@@ -9,6 +9,7 @@ from benchmarks.sparse import targets as sparse
 from benchmarks.targets import (
     LOAD_TARGETS,
     PEERS,
+    PRECISION_TARGETS,
     TARGETS,
     TRAINING_TARGET,
     Target,
@@ -26,6 +27,7 @@ TITLES = {
     "optimize": "`optimize`",
     "dynamic": "`optimize`, dynamic",
     "backend": "Ferrule backend",
+    "float32": "`optimize`, float32",
     "load": "`ferrule.load`",
     "compile": "`torch.compile()`",
     "ctranslate2": "CTranslate2",
@@ -48,6 +50,8 @@ def sections(results: Results) -> dict[str, str]:
         texts["generation"] = _generation(results)
     if results.sparse:
         texts["sparse"] = _sparse(results)
+    if results.precision:
+        texts["precision"] = _precision(results)
     return texts
 
 
@@ -139,6 +143,38 @@ def _training(results: Results) -> str:
         "Milliseconds per step.",
     ]
     return "\n\n".join(filter(None, [*parts, table, _notes(results.training, [])]))
+
+
+def _precision(results: Results) -> str:
+    names = (*PEERS, "optimize")
+
+    def with_accuracy(row: Row, name: str) -> str:
+        if text := _missing(row, name):
+            return text
+        cell = row.cells[name]
+        if cell.cosine is not None:
+            return f"{_milliseconds(row, name)} ({cell.cosine:.5f})"
+        return f"{_milliseconds(row, name)} ({cell.perplexity_change:+.2%})"
+
+    table = _table(
+        ["model", "threads", *(TITLES[name] for name in names), "speed-up", "over float32"],
+        (
+            [
+                *(row.label, str(row.threads)),
+                *(with_accuracy(row, name) for name in names),
+                _speed_up(row, "optimize", PEERS),
+                _speed_up(row, "optimize", ("float32",)),
+            ]
+            for row in sorted(results.precision, key=lambda row: row.key)
+        ),
+    )
+    parts = [
+        _setting(results.setting),
+        _targets(PRECISION_TARGETS.values(), results),
+        "Milliseconds per call. In brackets is the least cosine of an embedding to float32's, "
+        "or the change of perplexity.",
+    ]
+    return "\n\n".join(filter(None, [*parts, table, _notes(results.precision, [])]))
 
 
 def _sparse(results: Results) -> str:

@@ -17,6 +17,8 @@ class Cell:
     failure: str | None = None
     timed_at: float | None = None  # equal among cells whose rounds were interleaved
     peak_bytes: int | None = None  # a load's process; a sparse row's operands and what a call adds
+    cosine: float | None = None  # at a lower precision: the least of an embedding to float32's
+    perplexity_change: float | None = None  # or, for a language model, this share of float32's
 
     @property
     def median(self) -> float:
@@ -99,11 +101,12 @@ class Results:
     sparse_setting: dict[str, str] = field(default_factory=dict)  # the sparse peers' versions
     loading: list[Row] = field(default_factory=list)
     generation: list[GenerationRow] = field(default_factory=list)
+    precision: list[Row] = field(default_factory=list)  # a model's name starts with the precision
 
     @staticmethod
     def load(path: Path) -> "Results":
         stored = json.loads(path.read_text())
-        *tables, loading, generation = (
+        *tables, loading, generation, precision = (
             [
                 kind(**row | {"cells": {name: Cell(**cell) for name, cell in row["cells"].items()}})
                 for row in stored.get(table, [])
@@ -115,6 +118,7 @@ class Results:
                 "sparse": SparseRow,
                 "loading": Row,
                 "generation": GenerationRow,
+                "precision": Row,
             }.items()
         )
         limits, bandwidths = (
@@ -123,7 +127,15 @@ class Results:
         )
         versions = stored.get("sparse_setting", {})
         return Results(
-            path, stored["setting"], limits, *tables, bandwidths, versions, loading, generation
+            path,
+            stored["setting"],
+            limits,
+            *tables,
+            bandwidths,
+            versions,
+            loading,
+            generation,
+            precision,
         )
 
     def record(self, table: list[AnyRow], row: AnyRow) -> None:

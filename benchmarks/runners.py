@@ -71,15 +71,17 @@ def _inductor(workload: Workload, batch: int, *, freezing: bool) -> Call:
 
 
 def _onnxruntime(workload: Workload, batch: int) -> Call:
+    return run_onnxruntime(onnx_file(workload, batch))
+
+
+def run_onnxruntime(path: Path) -> Call:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(
-        onnx_file(workload, batch), options, providers=["CPUExecutionProvider"]
-    )
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     names = [argument.name for argument in session.get_inputs()]
     return lambda tensors: session.run(
         None, {name: tensor.numpy() for name, tensor in zip(names, tensors, strict=True)}
@@ -87,17 +89,22 @@ def _onnxruntime(workload: Workload, batch: int) -> Call:
 
 
 def _openvino(workload: Workload, batch: int) -> Call:
+    return run_openvino(onnx_file(workload, batch), "f32")
+
+
+def run_openvino(path: Path, precision: str, change: Callable[[Any], Any] | None = None) -> Call:
     # With this module present, importing OpenVINO reports to an analytics service.
     sys.modules["openvino_telemetry"] = None
     import openvino
 
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
         "PERFORMANCE_HINT": "LATENCY",
         "ENABLE_HYPER_THREADING": True,  # or it may take fewer threads than it is given
     }
-    model = openvino.Core().compile_model(onnx_file(workload, batch), "CPU", settings)
+    core = openvino.Core()
+    model = core.compile_model(change(core.read_model(path)) if change else path, "CPU", settings)
     request = model.create_infer_request()
     return lambda tensors: request.infer(
         [tensor.numpy() for tensor in tensors], share_inputs=True, share_outputs=True

@@ -149,6 +149,21 @@ LOAD_TARGETS = {
     ),
 }
 
+PRECISION_TARGETS = {
+    precision: Target(
+        f"Speed at {precision} over the fastest peer's at {precision}, geometric mean",
+        ours="optimize",
+        others=PEERS,
+        summarise=_mean_speed,
+        relation="at least",
+        bound=1.0,
+        select=lambda results, prefix=precision: [
+            row for row in results.precision if row.model.startswith(prefix)
+        ],
+    )
+    for precision in ("bf16", "int8")
+}
+
 TRAINING_TARGET = Target(
     "Speed of a training step with the backend over default `torch.compile`'s, worst row",
     ours="backend",

@@ -28,17 +28,28 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    settings = {"fallback": True, "freeze": False, **(options or {})}
+    settings: dict[str, Any] = {
+        "fallback": True,
+        "freeze": False,
+        "precision": None,
+        **(options or {}),
+    }
     try:
         _options.check(**settings)
         if mode not in (None, "default"):
             raise Error(f"mode={mode!r} is not available; pass options instead")
         if _training.is_needed(module):
+            if settings["precision"] is not None:
+                raise Error(
+                    f"precision={settings['precision']!r} is for inference; call the model under "
+                    "torch.no_grad(), or train it under torch.autocast"
+                )
             return _training.compile_graph(module, example_inputs, settings["fallback"])
     except Error as error:
         return _raising(error)
     _float_arithmetic.preserve(module)
-    return _Graph(module, example_inputs, settings["fallback"], settings["freeze"]).call
+    fallback, freeze, precision = settings["fallback"], settings["freeze"], settings["precision"]
+    return _Graph(module, example_inputs, fallback, freeze, precision).call
 
 
 def _raising(error: Error) -> Callable[..., Any]:
@@ -55,9 +66,11 @@ class _Graph:
         examples: Sequence[Any],
         fallback: bool,
         freeze: bool,
+        precision: str | None,
     ) -> None:
         self._module = module
         self._fallback = fallback
+        self._precision = precision
         nodes = [node for node in module.graph.nodes if node.op == "placeholder"]
         self._names = [_compat.placeholder_name(node) for node in nodes]
         self._dims = _dynamic_shapes.of_graph(nodes, examples)
@@ -125,7 +138,8 @@ class _Graph:
 
         names, dims = [self._names[i] for i in live], [self._dims[i] for i in live]
         contract = Contract(names, [args[i] for i in live], dims)
-        return Specializer(Model(function, weights, from_dynamo=True), contract, self._fallback)
+        model = Model(function, weights, from_dynamo=True, precision=self._precision)
+        return Specializer(model, contract, self._fallback)
 
 
 class _Frozen:

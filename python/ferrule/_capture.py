@@ -43,6 +43,7 @@ class Model:
     state: Sequence[tuple[str, Any]] = ()  # Python state that the function may assign to
     lowerings: _lowering.Lowerings = field(default_factory=_lowering.registered)
     from_dynamo: bool = False  # which passes a float that varies as a tensor
+    precision: str | None = None
 
 
 @dataclass
@@ -121,6 +122,7 @@ class _Tracer:
         self._leaves = leaves
         self._native = native
         self._inputs = Inputs(fakes, contract, leaves, any_count)
+        self._inputs.precision = model.precision
         self._lengths = lengths if self._inputs.sparse else None
         self._recorder = Recorder(fakes, self, native, model.lowerings, tick)
         self._stride_uses = StrideUses(self._recorder)

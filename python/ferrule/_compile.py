@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from ferrule import _cache, _compat, _complex, _native
+from ferrule import _cache, _compat, _complex, _extensions, _native
 from ferrule._errors import FALLBACK_REMEDY, OPERATOR_REMEDY, Cause, Error, refusal
 from ferrule._graph_text import DTYPES
 from ferrule._progress import Progress
@@ -55,7 +55,7 @@ def build(
     isa: str | None = None,
 ) -> bytes:
     """`code_at` gives the user's code at a location that the text mentions, for refusals."""
-    isa = isa or instruction_set()
+    isa = isa or _best_for(text)
     with public_errors():
         name = _cache.key(text, _native.compiler_id(), isa)
         dump = _dump(dump_root or os.environ.get("FERRULE_DUMP"), name, text)
@@ -95,6 +95,13 @@ def instruction_set() -> str:
     if chosen not in available:
         raise Error(f"FERRULE_ISA is {chosen!r}, but this CPU runs only {', '.join(available)}")
     return chosen
+
+
+def _best_for(text: str) -> str:
+    """FERRULE_ISA names an instruction set without its extensions."""
+    isa = instruction_set()
+    extension = None if os.environ.get("FERRULE_ISA") else _extensions.useful(text, isa)
+    return extension if extension is not None and extension in _native.extensions() else isa
 
 
 def _dump(root: str | None, name: str, text: str) -> str | None:

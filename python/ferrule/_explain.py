@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ferrule import _compat, _compile, _native, _report_html
+from ferrule import _compat, _compile, _native, _options, _report_html
 from ferrule._capture import Capture
 from ferrule._compat_measured import symbols_in
 from ferrule._copies import copy_all
@@ -39,16 +39,20 @@ def explain(
     *,
     html: str | os.PathLike[str] | None = None,
     dump: str | os.PathLike[str] | None = None,
+    precision: str | None = None,
 ) -> None:
     """Prints the kernels of this call, with source lines, time and memory, and what fell back.
 
     `html` names a file for a page that adds the fused graph. `dump` names a folder for the IR
-    after each stage of the compiler. Neither the model nor the arguments are changed.
+    after each stage of the compiler. `precision` is as for `optimize`. Neither the model nor the
+    arguments are changed.
     """
     for name, path in (("html", html), ("dump", dump)):
         if not isinstance(path, str | os.PathLike | None):
             raise Error(f"{name} must be a path, but is {path!r}")
+    _options.check(precision=precision)
     example = Example(model, args, kwargs)
+    example.model.precision = precision
     report = Report(getattr(model, "__name__", type(model).__name__))
     with tempfile.TemporaryDirectory(prefix="ferrule-") as scratch:
         folders = _Inspector(example, scratch).fill(report)

@@ -60,11 +60,13 @@ def torch_name(constant: object) -> str:
 class Printer:
     """Collects statements. Raises InexpressibleError for a size that the format cannot state."""
 
-    def __init__(self, symbols: Mapping[sympy.Symbol, str]) -> None:
+    def __init__(self, symbols: Mapping[sympy.Symbol, str], precision: str | None = None) -> None:
         self._symbols = symbols
         self._names: dict[Value, str] = {}
         self._sizes: dict[Any, str] = {}
         self._lines = ["ferrule-graph 1"]
+        if precision is not None:
+            self._lines.append(f"precision {precision}")
 
     def symbol(self, name: str, label: str, low: int, high: int | None, hint: int) -> None:
         self._lines.append(f"symbol {name} {quoted(label)} {low} {high or 'inf'} {hint}")

@@ -52,6 +52,7 @@ class Inputs:
         self._tensors: dict[Value, tuple[int, int | None]] = {}  # the leaf, and its array
         self._counts: dict[sympy.Symbol, int] = {}  # of entries, with the example's
         self.exposes_counts = False  # whether the model's own code has seen one
+        self.precision: str | None = None  # that every text states
         self._pinned_floats: set[int] = set()
         self._dynamic = any(map(any, contract.dims))
         self.sizes = [self._sizes(index) for index in range(len(leaves))]
@@ -163,7 +164,7 @@ class Inputs:
         names = {name: f"s{position}" for position, name in enumerate(remaining)}
         measured = self._fakes.measured.integers
         names.update((name, f"u{position}") for position, name in enumerate(measured))
-        printer = Printer(names)
+        printer = Printer(names, self.precision)
         free = self._free_counts()
         for name in remaining:
             symbol = self._symbols[name]

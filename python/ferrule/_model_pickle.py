@@ -30,6 +30,7 @@ class Pickled(NamedTuple):
     autocast: tuple[bool, torch.dtype]
     fallbacks: Sequence[Cause]
     refused_whole: bool
+    precision: str | None = None
 
 
 def describe(signature: Signature, specializer: Specializer, origin: Origin) -> Pickled:
@@ -66,6 +67,7 @@ def describe(signature: Signature, specializer: Specializer, origin: Origin) -> 
             autocast=autocast,
             fallbacks=tuple(specializer.fallbacks),
             refused_whole=specializer.refused_whole,
+            precision=specializer.model.precision,
         )
 
 
@@ -80,6 +82,7 @@ def restore(pickled: Pickled) -> tuple[Signature, Specializer, Origin]:
         }
         snapshot = Snapshot(pickled.model, lambda tensor, name: kept.get(id(tensor), tensor))
     model = model_of(snapshot, pickled.signature, weights)
+    model.precision = pickled.precision
     enabled, dtype = pickled.autocast
     with torch.autocast("cpu", dtype if enabled else None, enabled):
         specializer = Specializer(model, pickled.contract, fallback=True)

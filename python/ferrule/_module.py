@@ -197,6 +197,7 @@ class Module(Exposing):
                 snapshot = Snapshot(origin.model, weights.snapshot)
                 model = model_of(snapshot, self._signature, weights)
                 model.lowerings = specializer.model.lowerings
+                model.precision = specializer.model.precision
                 origin = dataclasses.replace(origin, model=snapshot.model)
             other = memo[id(self)] = Module(self._signature, specializer.duplicate(model), origin)
         other._add(copy.deepcopy(self._additions(_OWN), memo))
@@ -229,13 +230,15 @@ def optimize(
     `args` and `kwargs` are an example call. Later calls must match it, except for the sizes that
     `dynamic_shapes` lets vary: it takes what `torch.export.export` takes, or True for every size.
     The weights are copied, so later changes to the model have no effect. Those of a model on the
-    meta device, or of fake tensors, are supplied later.
+    meta device, or of fake tensors, are supplied later. `precision` may be "bf16" or "int8", which
+    trades accuracy for speed and size in the products with weights.
 
     Raises UnsupportedError if the model cannot be compiled exactly, unless `fallback` is true.
     """
     _options.check(fallback=fallback, target=target, precision=precision, tune=tune)
     with _compat.real_tensors():
         example = Example(model, args, kwargs, dynamic_shapes)
+        example.model.precision = precision
         specializer = Specializer(example.model, example.contract, fallback)
         try:
             calls = [variant.call for variant in compile_ahead(specializer, example.on_cpu())]

@@ -45,6 +45,9 @@ def instruction_sets() -> list[str]:
 def is_plain_call(own: dict[str, Any], args: tuple[Any, ...], rules: tuple[Any, ...], /) -> bool:
     """Applies `_compat_calls.PlainCallRules` to a module's attributes and a call's arguments."""
 
+def extensions() -> list[str]:
+    """Their extensions for narrow dot products that it runs, such as "avx512-vnni"."""
+
 def checksum(address: int, size: int, /) -> int:
     """XXH3's 64 bits, with no seed, of memory that the caller keeps alive. Releases the GIL."""
 

@@ -6,7 +6,7 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "fallback": (False, True),
     "freeze": (False, True),
     "target": ("cpu",),
-    "precision": (None,),
+    "precision": (None, "bf16", "int8"),
     "tune": (False,),
 }
 

@@ -12,6 +12,7 @@ from ferrule import (
     _compat,
     _compile,
     _coverage,
+    _extensions,
     _file_variant,
     _file_writer,
     _manifest,
@@ -59,7 +60,7 @@ def save(
             contents = _Contents(signature, specializer, variants, essential)
         except UnstorableError as error:
             raise Error(f"the model cannot be saved: {error}") from None
-        contents.compile(chosen)
+        contents.compile(_with_extensions(chosen, variants))
         _file_writer.write(path, contents.describe)
 
 
@@ -71,6 +72,12 @@ def _instruction_sets(wanted: Sequence[str] | None) -> list[str]:
     if not isinstance(names, list | tuple | set) or not names or any(x not in known for x in names):
         raise Error(f"instruction_sets must be a list of some of {known}, but is {wanted!r}")
     return [name for name in known if name in names]
+
+
+def _with_extensions(instruction_sets: Sequence[str], variants: Sequence[Variant]) -> list[str]:
+    """The runtime takes an extension's code where the CPU has it, and the plain code elsewhere."""
+    useful = (_extensions.useful(x.recipe.text, isa) for isa in instruction_sets for x in variants)
+    return [*instruction_sets, *dict.fromkeys(filter(None, useful))]
 
 
 class _Contents:

@@ -11,16 +11,22 @@ from ferrule._sparse.form import Form, is_sparse, map_arrays
 from ferrule._sparse.pattern import Pattern
 
 _TOLERANCE = 1e-4
+# Of the norm of a whole tensor's error, relative to its own: cosines of 0.999 and 0.99.
+_NARROW_TOLERANCES = {"bf16": 0.045, "int8": 0.14}
 
 
 class Reference:
     """Eager's results by key and, if they are needed, the same computed in float64."""
 
     def __init__(
-        self, run: Callable[[bool], Mapping[Any, Any]], double_tolerance: float = _TOLERANCE
+        self,
+        run: Callable[[bool], Mapping[Any, Any]],
+        double_tolerance: float = _TOLERANCE,
+        precision: str | None = None,
     ) -> None:
         """`run(wide)` computes the results, in float64 if `wide`."""
         self._double_tolerance = double_tolerance
+        self._precision = precision
         self._run = run
         with torch.random.fork_rng(devices=[]):
             before = torch.get_rng_state()
@@ -56,6 +62,8 @@ class Reference:
     ) -> str | None:
         if torch.equal(actual, expected):
             return None
+        if self._precision is not None and (expected.is_floating_point() or expected.is_complex()):
+            return _narrow_difference(widen(actual), widen(expected), self._precision)
         good = self._agreement(actual, expected, exact)
         if good.all():
             return None
@@ -101,6 +109,20 @@ def widen(tensor: torch.Tensor) -> torch.Tensor:
     inexact = tensor.is_floating_point() or tensor.is_complex()
     dtype = torch.promote_types(tensor.dtype, torch.float64) if inexact else tensor.dtype
     return tensor.detach().to(dtype, copy=True)
+
+
+def _narrow_difference(actual: torch.Tensor, expected: torch.Tensor, precision: str) -> str | None:
+    finite = actual.isfinite() & expected.isfinite()
+    if wrong := int((~finite & ~torch.isclose(actual, expected, equal_nan=True)).sum()):
+        return f"{wrong} of {finite.numel()} elements differ, and are not finite here or in eager"
+    error = _root_mean_square((actual - expected)[finite].abs())
+    size, limit = _root_mean_square(expected[finite].abs()), _NARROW_TOLERANCES[precision]
+    if error <= limit * size:
+        return None
+    return (
+        f"its error has a root mean square of {error:.3g}, and {precision} allows "
+        f"{limit:.1%} of eager's {size:.3g}"
+    )
 
 
 def _kind(tensor: torch.Tensor) -> str:

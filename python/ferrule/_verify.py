@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ferrule import _lowering, _tree
+from ferrule import _lowering, _options, _tree
 from ferrule._copies import copy_all
 from ferrule._divergence import first_divergence
 from ferrule._errors import Error, UnsupportedError, refusal, summary
@@ -28,13 +28,18 @@ def verify(
     model: Callable[..., Any] | torch.export.ExportedProgram,
     args: Sequence[Any],
     kwargs: Mapping[str, Any] | None = None,
+    *,
+    precision: str | None = None,
 ) -> None:
     """Compares the compiled model with eager on this call: results, arguments and buffers.
 
     Raises Error if they differ, naming the first operator that diverges and its source line.
-    Neither the model nor the arguments are changed.
+    With a `precision`, each tensor may be as far off as that precision allows. Neither the model
+    nor the arguments are changed.
     """
+    _options.check(precision=precision)
     example = Example(model, args, kwargs)
+    example.model.precision = precision
     specializer = Specializer(example.model, example.contract, fallback=True)
     try:
         variant = specializer.compile(example.leaves)
@@ -53,7 +58,9 @@ def verify(
         raise UnsupportedError(_NOTHING_COMPILED)
     run = functools.partial(_run_eager, example)
     try:
-        reference = Reference(with_same_draws(run, seed) if variant.streams else run)
+        reference = Reference(
+            with_same_draws(run, seed) if variant.streams else run, precision=precision
+        )
     except RuntimeError as error:
         if not variant.has_sparse_tensors:
             raise
@@ -68,6 +75,12 @@ def verify(
         if len(differences) > _LISTED:
             differences[_LISTED:] = [f"and {len(differences) - _LISTED} more"]
         listed = "".join(f"\n  {difference}" for difference in differences)
+        if precision is not None:
+            verify(model, args, kwargs)  # raises if something else is to blame
+            raise Error(
+                f"the compiled model differs from eager{listed}\n"
+                f"It agrees without precision={precision!r}, so that is too little for this call."
+            )
         # With the state as it was before the call.
         culprit = _culprit(Example(model, args, kwargs), variant.has_sparse_tensors)
         raise Error(f"the compiled model differs from eager{listed}\n{culprit}")

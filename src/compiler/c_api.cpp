@@ -42,7 +42,7 @@ CompileOptions convert(const ferrule_compiler_options& given) {
     throw InvalidInput(concat("expected at least 1 thread to compile with, got ", given.threads));
   }
   CompileOptions options;
-  options.cpu.target = Target::of(parseIsa(required(given.isa, "isa")));
+  options.cpu.target = parseTarget(required(given.isa, "isa"));
   options.cpu.threads = given.threads;
   if (given.dump_folder != nullptr) options.dumpFolder = given.dump_folder;
   if (given.progress != nullptr) {

@@ -52,10 +52,16 @@ std::vector<kernel::Launch> scheduleAll(const Graph& graph, const kernel::Plan& 
   return launches;
 }
 
+passes::NarrowLeft narrowLeft(const Target& target) {
+  return {.ofInt8 = target.isa == Isa::Neon ? DType::I8 : DType::U8,
+          .ofBF16 = target.extension == Extension::BF16 ? DType::BF16 : DType::F32};
+}
+
 runtime::Program compileGraph(Graph graph, const CompileOptions& options, Dumper& dump) {
-  graph = passes::runAll(std::move(graph), [&](std::string_view pass, const Graph& after) {
+  const auto observe = [&](std::string_view pass, const Graph& after) {
     dump(pass, [&](std::ostream& out) { out << after; });
-  });
+  };
+  graph = passes::runAll(std::move(graph), observe, narrowLeft(options.cpu.target));
   const kernel::Plan plan = kernel::makePlan(graph);
   dump("plan", [&](std::ostream& out) { out << plan; });
 

@@ -10,6 +10,7 @@
 
 #include "graph/dtype.h"
 #include "graph/expr.h"
+#include "graph/narrow.h"
 #include "graph/scalar_op.h"
 
 namespace ferrule {
@@ -108,15 +109,16 @@ struct Copy {
   /// With `rowsOnly`: the axis before the last may be the contiguous one instead.
   bool orColumns = false;
 };
-/// (a [batch..., M, K], b [batch..., K, N]), F32 or F64.
-/// Once `packed`, b is [panels, K, lanes] and is shared by the whole batch.
+/// (a [batch..., M, K], b [batch..., K, N]), F32 or F64, or as in `graph/narrow.h`.
+/// Once `packed`, b is [panels, K, lanes] and is shared by the whole batch. A narrow one has a word
+/// in each lane: [panels, K / elements, lanes * elements].
 struct Matmul {
   bool packed = false;
 };
 /// (input [N, spatial..., groups * C], weight [groups, taps..., C, O]) gives
 /// [N, spatial..., groups * O], in F32 or F64. Positions outside the input are zero.
 /// Once `packed`, the weight is [groups, panels, taps * C, lanes], or [taps, groups] if
-/// `depthwise`.
+/// `depthwise`. The operands may be narrow, as those of a Matmul.
 struct Convolution {
   std::vector<int64_t> taps;
   std::vector<int64_t> stride;
@@ -260,6 +262,7 @@ struct Signature {
   /// they have a last axis of 2.
   std::vector<size_t> complexInputs;
   std::vector<size_t> complexOutputs;
+  Precision precision = Precision::Model;
 };
 
 struct Graph : Signature {

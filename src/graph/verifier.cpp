@@ -107,9 +107,11 @@ class NodeVerifier {
 
   void operator()(const prim::Matmul& matmul) const {
     takes(2);
-    contracts(2);
+    multiplies(2);
     require(agree(leading(operand(0), 1), leading(&node_, 1)), "rows differ");
-    require(mayEqual(operand(0)->size(-1), operand(1)->size(-2)), "inner sizes differ");
+    const Expr depth =
+        operand(1)->size(-2) * (matmul.packed ? wordElements(operand(1)->dtype()) : 1);
+    require(mayEqual(operand(0)->size(-1), depth), "inner sizes differ");
     if (matmul.packed) return;
     require(agree(leading(operand(1), 2), leading(&node_, 2)), "batches differ");
     require(mayEqual(operand(1)->size(-1), node_.size(-1)), "columns differ");
@@ -117,7 +119,7 @@ class NodeVerifier {
 
   void operator()(const prim::Convolution& conv) const {
     takes(2);
-    contracts(3);
+    multiplies(3);
     const size_t spatial = node_.rank() - 2;
     require(operand(0)->rank() == node_.rank(), "ranks differ");
     for (const auto* list : {&conv.taps, &conv.stride, &conv.padding, &conv.dilation}) {
@@ -261,6 +263,17 @@ class NodeVerifier {
     require(node_.rank() >= leastRank, "rank too low");
     keepsDType(0);
     keepsDType(1);
+  }
+
+  void multiplies(int leastRank) const {
+    const DType left = operand(0)->dtype();
+    const DType right = operand(1)->dtype();
+    if (!isNarrow(right)) return contracts(leastRank);
+    require(node_.rank() >= leastRank && operand(0)->rank() == node_.rank(), "wrong rank");
+    require(node_.dtype() == sumType(right), "wrong result dtype");
+    require(left == right || left == (right == DType::I8 ? DType::U8 : DType::F32),
+            "dtypes differ");
+    require(exactDiv(operand(0)->size(-1), depthUnit(right)).has_value(), "the depth is uneven");
   }
 
   void usesOwnAxes(const Expr& expr) const {

@@ -294,6 +294,22 @@ Reg Builder::reduce(ScalarOp op, Reg vector, int lanes) {
   return vector;
 }
 
+Reg Builder::dot(Reg sums, Regs words, DType left) {
+  const bool bytes = left == DType::U8 || left == DType::I8;
+  const int lanes = sums.type.lanes;
+  const bool counted = words.size() == 2 || (bytes && words.size() == 4);
+  FERRULE_CHECK((bytes || left == DType::BF16) && counted && lanes > 1, "a bad dot product of ",
+                left);
+  expectType(sums, {bytes ? DType::I32 : DType::F32, lanes}, "a dot product's sums");
+  for (Reg& word : words) {
+    word = splat(word, lanes);
+    expectType(word, {DType::I32, lanes}, "a dot product's words");
+  }
+  words.insert(words.begin(), sums);
+  return state_->emitPure(make(Opcode::Dot, std::move(words), {static_cast<int64_t>(left)}),
+                          sums.type);
+}
+
 Reg Builder::firstLanes(Reg count, int lanes) {
   expectType(count, kIndex, "a count of lanes");
   if (const auto value = known(count); value && (*value <= 0 || *value >= lanes)) {

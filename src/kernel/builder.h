@@ -53,6 +53,10 @@ class Builder {
   Reg shuffle(Reg a, Reg b, const std::vector<int64_t>& lanes);
   /// Folds a power of two of lanes by halves, with Add, Mul, Min or Max, until `lanes` are left.
   Reg reduce(ScalarOp op, Reg vector, int lanes = 1);
+  /// Adds to each lane of `sums` the dot product of that lane's words, as in `graph/narrow.h`.
+  /// `words` are I32 vectors, a left and then a right one for each step. Bytes may take two steps,
+  /// from an even one on. `left` is the dtype in the left words. A subnormal BF16 may count as 0.
+  Reg dot(Reg sums, Regs words, DType left);
   /// A Bool vector that is true in the first `count` lanes. `count` is an I64 in [0, lanes].
   Reg firstLanes(Reg count, int lanes);
 

@@ -40,6 +40,7 @@ enum class Opcode : uint8_t {
   Extract,   ///< vector; lane
   Pack,      ///< scalars
   Shuffle,   ///< a, b; lanes
+  Dot,       ///< sums, then a left and a right vector of words for each step; the left's dtype
   Offset,    ///< pointer, elements; element size
   Load,      ///< pointer, optional vector mask; 1 if invariant, else 0
   Store,     ///< value, pointer, optional vector mask

@@ -42,6 +42,7 @@ class Importer {
   void run() {
     graph_.symbols = parsed_.symbols;
     graph_.guards = parsed_.guards;
+    graph_.precision = parsed_.precision;
     complex_.declare(parsed_, graph_);
     for (const auto& [op, schemas] : parsed_.changedSchemas) drifts_.emplace(op, Drift(schemas));
     for (const auto& input : parsed_.inputs) importInput(input);

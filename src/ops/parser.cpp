@@ -69,6 +69,7 @@ class Parser {
     if (in_.acceptWord("input")) return input(/*weight=*/false);
     if (in_.acceptWord("weight")) return input(/*weight=*/true);
     if (in_.acceptWord("schema")) return changedSchema();
+    if (in_.acceptWord("precision")) return precision();
     if (in_.acceptWord("update")) return update();
     if (in_.acceptWord("output")) return output();
     call();
@@ -108,6 +109,17 @@ class Parser {
     }
     if (!weight) writable_.emplace(id.position, static_cast<int>(graph_.inputs.size()));
     graph_.inputs.push_back({id, std::move(label), std::move(steps), weight});
+  }
+
+  void precision() {
+    if (graph_.precision != Precision::Model) in_.fail("the precision is given twice");
+    if (in_.acceptWord("bf16")) {
+      graph_.precision = Precision::BF16;
+    } else if (in_.acceptWord("int8")) {
+      graph_.precision = Precision::Int8;
+    } else {
+      in_.fail("the precision must be bf16 or int8");
+    }
   }
 
   void changedSchema() {

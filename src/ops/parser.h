@@ -84,6 +84,7 @@ struct ParsedGraph {
   std::vector<Call> calls;
   std::vector<Update> updates;
   std::vector<Output> outputs;
+  Precision precision = Precision::Model;
 
   const Tensor& operator[](TensorId id) const { return tensors[id.position]; }
 };

@@ -1,6 +1,7 @@
 #include "graph/analysis.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
+#include "passes/shared_matrix.h"
 
 namespace ferrule::passes {
 namespace {
@@ -12,34 +13,27 @@ Value contiguousRows(GraphBuilder& builder, Value value, bool orColumns = false)
   return builder.add(prim::Copy{true, orColumns}, {value}, value->type);
 }
 
-/// [..., K, N] as [..., panels, K, lanes]. The last panel repeats the last column.
+/// [..., K, N] as [..., panels, K, lanes], by words. The last panel repeats the last column.
 Value packPanels(GraphBuilder& builder, Value matrix) {
-  const int lanes = panelLanes(matrix->dtype());
+  const int lanes = panelLanes(sumType(matrix->dtype()));
+  const int64_t word = wordElements(matrix->dtype());
   Shape sizes(matrix->sizes().begin(), matrix->sizes().end() - 2);
   const size_t panel = sizes.size();
-  sizes.insert(sizes.end(), {ceilDiv(matrix->size(-1), lanes), matrix->size(-2), lanes});
+  sizes.insert(sizes.end(),
+               {ceilDiv(matrix->size(-1), lanes), floorDiv(matrix->size(-2), word), lanes * word});
   std::vector<Expr> index = axisVariables(sizes);
-  index.back() = min(index[panel] * lanes + index.back(), matrix->size(-1) - 1);
+  index[panel + 1] = index[panel + 1] * word + mod(index.back(), word);
+  index.back() = min(index[panel] * lanes + floorDiv(index.back(), word), matrix->size(-1) - 1);
   index.erase(index.begin() + static_cast<ptrdiff_t>(panel));
   return builder.copy(builder.view(matrix, sizes, index));
-}
-
-/// The one matrix that the whole batch shares, or null.
-Value sharedMatrix(GraphBuilder& builder, Value batch) {
-  for (int axis = 0; axis < batch->rank() - 2; ++axis) {
-    if (batch->size(axis) != 1 && variesAlong(batch, axis)) return nullptr;
-  }
-  const Shape sizes = {batch->size(-2), batch->size(-1)};
-  std::vector<Expr> index = axisVariables(sizes);
-  index.insert(index.begin(), batch->rank() - 2, 0);
-  return builder.view(batch, sizes, index);
 }
 
 Value packMatmul(GraphBuilder& builder, const Node& node, Value a, Value b, bool frozen) {
   const Value matrix = sharedMatrix(builder, b);
   if (matrix == nullptr) return builder.matmul(contiguousRows(builder, a, /*orColumns=*/true), b);
   const Expr rows = product({node.sizes().begin(), node.sizes().end() - 1});
-  const bool packed = frozen && matrix->size(0).constant() && matrix->size(1).constant();
+  const bool packed =
+      (frozen || isNarrow(b->dtype())) && matrix->size(0).constant() && matrix->size(1).constant();
   const Value left =
       contiguousRows(builder, builder.reshape(a, {rows, a->size(-1)}), /*orColumns=*/!packed);
   const Value right = packed ? packPanels(builder, matrix) : matrix;

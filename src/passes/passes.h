@@ -21,6 +21,17 @@ Graph splitReductions(const Graph& graph);
 /// contiguous runs to multiply.
 Graph simplifyConvolutions(const Graph& graph);
 
+/// The left operands that the processor's dot products take.
+struct NarrowLeft {
+  DType ofInt8 = DType::U8;
+  DType ofBF16 = DType::F32;
+};
+
+/// Gives narrow operands to the products with weights: to all if the graph's precision allows it,
+/// and otherwise to those whose operands were BF16 to begin with. The work on the weights does not
+/// depend on `left`, so all instruction sets share its results.
+Graph narrowProducts(const Graph& graph, const NarrowLeft& left);
+
 /// Puts the operands of each contraction in the form that its schedule reads: contiguous rows on
 /// the left, and panels on the right wherever they can be packed ahead of the call.
 Graph packOperands(const Graph& graph);
@@ -35,6 +46,6 @@ Graph removeDeadNodes(const Graph& graph);
 using Observer = std::function<void(std::string_view pass, const Graph& after)>;
 
 /// Runs every pass and verifies its result. What comes out is ready to be planned.
-Graph runAll(Graph graph, const Observer& observe = {});
+Graph runAll(Graph graph, const Observer& observe = {}, const NarrowLeft& left = {});
 
 }  // namespace ferrule::passes

@@ -5,6 +5,7 @@
 #include "python/compiler.h"
 #include "python/plain_call.h"
 #include "python/tensor.h"
+#include "runtime/private_api.h"
 
 namespace ferrule::python {
 namespace {
@@ -51,11 +52,12 @@ int initialize(PyObject* module) {
   });
 }
 
-PyObject* instructionSets(PyObject* /*module*/, PyObject* /*unused*/) {
+template <const char* (*NameAt)(size_t)>
+PyObject* listNames(PyObject* /*module*/, PyObject* /*unused*/) {
   return guarded([] {
     Ref names = own(PyList_New(0));
-    for (size_t index = 0; ferrule_instruction_set(index) != nullptr; ++index) {
-      append(names, toPython(ferrule_instruction_set(index)));
+    for (size_t index = 0; NameAt(index) != nullptr; ++index) {
+      append(names, toPython(NameAt(index)));
     }
     return names;
   });
@@ -100,7 +102,8 @@ void ModuleState::check(ferrule_status status, char* message, void (*freeMessage
 PyMODINIT_FUNC PyInit__native() {  // NOLINT(bugprone-reserved-identifier)
   using namespace ferrule::python;
   static std::array functions = {
-      method("instruction_sets", instructionSets, METH_NOARGS),
+      method("instruction_sets", listNames<ferrule_instruction_set>, METH_NOARGS),
+      method("extensions", listNames<ferrule_private_extension>, METH_NOARGS),
       method("checksum", checksum, METH_VARARGS),
       method("is_plain_call", isPlainCall, METH_FASTCALL),
       method("requirements", requirements, METH_VARARGS),

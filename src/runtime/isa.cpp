@@ -4,8 +4,10 @@
 #include <cpuid.h>
 #endif
 
+#include <algorithm>
 #include <array>
 #include <string>
+#include <vector>
 
 #include "runtime/failure.h"
 #include "runtime/os.h"
@@ -20,9 +22,9 @@ struct Registers {
 };
 
 /// All zero if the processor lacks the leaf.
-Registers cpuid(unsigned leaf) {
+Registers cpuid(unsigned leaf, unsigned subleaf = 0) {
   Registers result;
-  __get_cpuid_count(leaf, 0, &result.eax, &result.ebx, &result.ecx, &result.edx);
+  __get_cpuid_count(leaf, subleaf, &result.eax, &result.ebx, &result.ecx, &result.edx);
   return result;
 }
 
@@ -51,11 +53,30 @@ std::span<const char* const> detect() {
   return std::span(kNames).subspan(avx512 ? 0 : 1);
 }
 
+std::vector<const char*> detectExtensions() {
+  constexpr unsigned kAvx512Vnni = 1U << 11;
+  constexpr unsigned kAvxVnni = 1U << 4;
+  constexpr unsigned kAvx512BF16 = 1U << 5;
+  const bool avx512 = instructionSets().size() > 1;
+  const Registers first = cpuid(7);
+  const unsigned further = first.eax >= 1 ? cpuid(7, 1).eax : 0;
+  std::vector<const char*> names;
+  if (avx512 && hasAll(first.ecx, kAvx512Vnni)) names.push_back("avx512-vnni");
+  if (avx512 && hasAll(further, kAvx512BF16)) names.push_back("avx512-bf16");
+  if (!instructionSets().empty() && hasAll(further, kAvxVnni)) names.push_back("avx2-vnni");
+  return names;
+}
+
 #elif defined(__aarch64__)
 
 std::span<const char* const> detect() {
   static constexpr std::array kNames = {"neon"};
   return std::span(kNames).first(os::hasNeon() ? 1 : 0);
+}
+
+std::vector<const char*> detectExtensions() {
+  if (os::hasNeon() && os::hasNeonDotProducts()) return {"neon-dot"};
+  return {};
 }
 
 #else
@@ -70,7 +91,13 @@ std::span<const char* const> instructionSets() {
   return names;
 }
 
+std::span<const char* const> extensions() {
+  static const std::vector<const char*> names = detectExtensions();
+  return names;
+}
+
 void requireInstructionSet(std::string_view isa) {
+  if (std::ranges::count(extensions(), isa) > 0) return;
   std::string available;
   for (const char* name : instructionSets()) {
     if (isa == name) return;

@@ -179,6 +179,7 @@ uint32_t forkGeneration() {
 
 #if defined(__aarch64__)
 bool hasNeon() { return (getauxval(AT_HWCAP) & HWCAP_ASIMD) != 0; }
+bool hasNeonDotProducts() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
 #endif
 
 }  // namespace ferrule::runtime::os

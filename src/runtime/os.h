@@ -60,6 +60,7 @@ uint32_t forkGeneration();
 
 #if defined(__aarch64__)
 bool hasNeon();
+bool hasNeonDotProducts();
 #endif
 
 }  // namespace ferrule::runtime::os

@@ -4,6 +4,7 @@
 
 #include "runtime/boundary.h"
 #include "runtime/handles.h"
+#include "runtime/isa.h"
 #include "runtime/recover.h"
 
 using namespace ferrule::runtime;
@@ -45,6 +46,10 @@ ferrule_status ferrule_private_list_loaded(const ferrule_program* program,
                                            ferrule_private_visitor visit, void* context,
                                            char** message) {
   return guarded(message, [&] { return list(program->loaded->program(), visit, context); });
+}
+
+const char* ferrule_private_extension(size_t index) {
+  return index < extensions().size() ? extensions()[index] : nullptr;
 }
 
 ferrule_status ferrule_private_match(ferrule_instance* instance, const char* entry,

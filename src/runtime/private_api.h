@@ -21,6 +21,9 @@ FERRULE_API ferrule_status ferrule_private_list_loaded(const ferrule_program* pr
                                                        ferrule_private_visitor visit, void* context,
                                                        char** message);
 
+/// As ferrule_instruction_set, for the extensions of `runtime/isa.h`.
+FERRULE_API const char* ferrule_private_extension(size_t index);
+
 /// Fails as ferrule_instance_run would for these inputs, but runs nothing.
 FERRULE_API ferrule_status ferrule_private_match(ferrule_instance* instance, const char* entry,
                                                  const DLTensor* inputs, size_t input_count,

@@ -53,11 +53,11 @@ def read(folder, name):
     return load_file(folder / f"{name}.safetensors")[name]
 
 
-def run_emulated(path, args):
+def run_emulated(path, args, tool=TOOL):
     arrays = [array for argument in args for array in arrays_of(argument)]
     files = [write(array, path.with_name(f"input{i}")) for i, array in enumerate(arrays)]
     folder = path.with_name("outputs")
-    output_of(*TOOL, path, *files, "--threads", "3", "--output", folder)
+    output_of(*tool, path, *files, "--threads", "3", "--output", folder)
     outputs = json.loads(output_of(*TOOL, path, "--json"))["outputs"]
     return [read(folder, output["name"].replace("/", "_")) for output in outputs]
 
@@ -190,3 +190,16 @@ def test_c_example(tmp_path, library):
     numbers = map(repr, x[0].tolist())
     printed = output_of(*QEMU, tmp_path / "predict", tmp_path / "model.ferrule", *numbers)
     assert_matches(torch.tensor([[float(number) for number in printed.split()]]), model(x))
+
+
+@pytest.mark.parametrize("cpu", ["cortex-a53", "neoverse-n1"])  # without and with dot products
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+@pytest.mark.parametrize("rows", [1, 11])
+def test_lower_precision_agrees_with_this_machine(rows, precision, cpu, tmp_path):
+    linear, convolution = nn.Linear(1100, 150), nn.Conv2d(16, 20, 3, padding=1)
+    linear.weight.data[:8] = linear.weight[:8, :1].sign()  # the largest sums that 16 bits may hold
+    args = torch.randn(rows, 1100).sign(), torch.randn(2, 16, 5, rows)
+    fast = ferrule.optimize(lambda x, y: (linear(x), convolution(y)), args, precision=precision)
+    fast.save(tmp_path / "model.ferrule", instruction_sets=["neon"])
+    tool = [cpu if word == "cortex-a53" else word for word in TOOL]
+    assert_matches(run_emulated(tmp_path / "model.ferrule", args, tool), list(fast(*args)))

@@ -14,12 +14,12 @@ from ferrule._commands.main import main
 FUNCTIONS = {
     "accelerate": lambda model, *, fallback=False, target="cpu", precision=None, tune=False: None,
     "decelerate": lambda model: None,
-    "explain": lambda model, args, kwargs=None, *, html=None, dump=None: None,
+    "explain": lambda model, args, kwargs=None, *, html=None, dump=None, precision=None: None,
     "kernel": lambda fn, args, kwargs=None: None,
     "load": lambda path, *, threads=None, weights=None, check_weights=True: None,
     "optimize": lambda model, args, kwargs=None, *, dynamic_shapes=None, fallback=False, target="cpu", precision=None, tune=False: None,  # noqa: E501
     "register_lowering": lambda op: None,
-    "verify": lambda model, args, kwargs=None: None,
+    "verify": lambda model, args, kwargs=None, *, precision=None: None,
     "write_weights": lambda path, weights: None,
     "Kernel.register": lambda self, name: None,
     "LoadedModel.reset": lambda self: None,
@@ -30,7 +30,7 @@ FUNCTIONS = {
 OTHERS = """Error UnsupportedError Kernel.writes LoadedModel.state
     SparseArrays.layout SparseArrays.shape SparseArrays.arrays SparseArrays.coalesced"""
 OPTIONS = {
-    "compile": "-o --output --isa",
+    "compile": "-o --output --isa --precision",
     "inspect": "--json --weights --graph",
     "run": """-o --output --written --save-state --load-state -w --weights --trust-weights
         -t --threads --seed -r --repeat -d --describe --json --version""",

@@ -24,6 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         help=f"of {', '.join(_INSTRUCTION_SETS)}; by default, all of this architecture",
     )
+    parser.add_argument(
+        "--precision",
+        choices=("bf16", "int8"),
+        help="of the products with weights; by default, the model's own",
+    )
 
 
 def main(options: argparse.Namespace) -> int:
@@ -37,7 +42,7 @@ def main(options: argparse.Namespace) -> int:
 
     program = exported.load(source)
     try:
-        fast = optimize(program, *program.example_inputs)
+        fast = optimize(program, *program.example_inputs, precision=options.precision)
     except UnsupportedError as error:  # its advice is about arguments of `optimize`
         raise Error(f"{source}: {describe(error._causes)}") from None
     fast.save(output, instruction_sets=options.isa and list(dict.fromkeys(options.isa)))

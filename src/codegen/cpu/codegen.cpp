@@ -48,7 +48,7 @@ std::vector<std::string> compileObjects(const std::vector<kernel::Function>& fun
                                         const CpuOptions& options) {
   const FunctionTable table(functions);
   const std::vector<Chunk> chunks = split(functions);
-  const Isa isa = options.target.isa;
+  const Target& target = options.target;
   std::vector<std::string> objects(chunks.size());
   std::atomic<size_t> next = 0;
   std::atomic<size_t> done = 0;
@@ -57,9 +57,9 @@ std::vector<std::string> compileObjects(const std::vector<kernel::Function>& fun
 
   const auto work = [&](bool reportsProgress) {
     try {
-      ObjectCompiler compiler(isa);
+      ObjectCompiler compiler(target.isa, target.nativeExtension());
       for (size_t i = next++; i < chunks.size(); i = next++) {
-        objects[i] = compiler.compile(toMlir(table, chunks[i].begin, chunks[i].end, isa));
+        objects[i] = compiler.compile(toMlir(table, chunks[i].begin, chunks[i].end, target));
         const size_t finished = done += chunks[i].end - chunks[i].begin;
         if (reportsProgress && finished < functions.size()) {
           options.progress(finished, functions.size());
@@ -89,7 +89,7 @@ runtime::Image compileForCpu(const std::vector<kernel::Function>& functions,
   std::vector<std::string> symbols(functions.size());
   for (size_t i = 0; i < functions.size(); ++i) symbols[i] = symbolOf(i);
   runtime::Image image = link(compileObjects(functions, options), symbols);
-  image.isa = name(options.target.isa);
+  image.isa = name(options.target);
   return image;
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "codegen/cpu/mlir_arithmetic.h"
+#include "codegen/cpu/mlir_dot.h"
 #include "codegen/cpu/mlir_writer.h"
 #include "support/error.h"
 
@@ -23,7 +24,8 @@ Type inMemory(Type type) { return type.dtype == DType::Bool ? Type{DType::U8, ty
 
 class ModuleEmitter {
  public:
-  ModuleEmitter(const FunctionTable& functions, Isa isa) : functions_(functions), isa_(isa) {}
+  ModuleEmitter(const FunctionTable& functions, const Target& target)
+      : functions_(functions), target_(target) {}
 
   std::string emit(size_t begin, size_t end) {
     for (size_t position = begin; position < end; ++position) {
@@ -118,7 +120,7 @@ class ModuleEmitter {
         return constant(instruction.literal, type);
       case Opcode::Apply:
         if (instruction.op == ScalarOp::Cast) return writeCast(out_, operands[0], type.dtype);
-        return writeApply(out_, instruction.op, operands, isa_);
+        return writeApply(out_, instruction.op, operands, target_.isa);
       case Opcode::Bitcast:
         return out_.convert("llvm.bitcast", operands[0], type.dtype);
       case Opcode::Splat:
@@ -133,6 +135,9 @@ class ModuleEmitter {
         return pack(operands, type);
       case Opcode::Shuffle:
         return shuffle(operands[0], operands[1], immediates, type);
+      case Opcode::Dot:
+        return writeDot(out_, operands[0], operands.subspan(1),
+                        static_cast<DType>(immediates.at(0)), target_);
       case Opcode::Offset:
         return offset(operands[0], operands[1], immediates.at(0));
       case Opcode::Load:
@@ -206,7 +211,7 @@ class ModuleEmitter {
   void store(MlirValue value, MlirValue pointer, std::optional<MlirValue> mask) {
     value = writeCast(out_, value, inMemory(value.type).dtype);
     const int alignment = byteSize(value.type.dtype);
-    if (isa_ == Isa::Neon && alignment == 1 && value.type.lanes == 3) {
+    if (target_.isa == Isa::Neon && alignment == 1 && value.type.lanes == 3) {
       // LLVM 22 stores the wrong bytes if these three were truncated from 64 bits.
       const Type three = {DType::Bool, 3};
       if (!mask) mask = out_.constant(int64_t{1}, three);
@@ -331,7 +336,7 @@ class ModuleEmitter {
   }
 
   const FunctionTable& functions_;
-  Isa isa_;
+  Target target_;
   MlirWriter out_;
   std::vector<MlirValue> values_;  ///< by register of the current function
   std::set<size_t> called_;
@@ -351,8 +356,8 @@ size_t FunctionTable::find(std::string_view name) const {
   return positions_.find(name)->second;
 }
 
-std::string toMlir(const FunctionTable& functions, size_t begin, size_t end, Isa isa) {
-  return ModuleEmitter(functions, isa).emit(begin, end);
+std::string toMlir(const FunctionTable& functions, size_t begin, size_t end, const Target& target) {
+  return ModuleEmitter(functions, target).emit(begin, end);
 }
 
 }  // namespace ferrule::codegen

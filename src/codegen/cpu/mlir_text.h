@@ -29,6 +29,6 @@ class FunctionTable {
 };
 
 /// Defines the functions at positions `[begin, end)` and declares the others that they call.
-std::string toMlir(const FunctionTable& functions, size_t begin, size_t end, Isa isa);
+std::string toMlir(const FunctionTable& functions, size_t begin, size_t end, const Target& target);
 
 }  // namespace ferrule::codegen

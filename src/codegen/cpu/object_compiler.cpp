@@ -47,6 +47,13 @@ Processor processorFor(Isa isa) {
   FERRULE_FAIL("unknown instruction set");
 }
 
+const char* featuresFor(Isa isa, Extension extension) {
+  if (extension == Extension::None) return "";
+  if (extension == Extension::BF16) return "+avx512bf16";
+  if (isa == Isa::Neon) return "+dotprod";
+  return isa == Isa::Avx512 ? "+avx512vnni" : "+avxvnni";
+}
+
 /// This copy of LLVM is private to the library, so its global handlers are ours to set.
 void initializeLlvm() {
   LLVMInitializeX86TargetInfo();
@@ -62,7 +69,8 @@ void initializeLlvm() {
   llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
 }
 
-std::unique_ptr<llvm::TargetMachine> createMachine(const Processor& processor) {
+std::unique_ptr<llvm::TargetMachine> createMachine(const Processor& processor,
+                                                   const char* features) {
   static std::once_flag initialized;
   std::call_once(initialized, initializeLlvm);
   const llvm::Triple triple(processor.triple);
@@ -72,7 +80,7 @@ std::unique_ptr<llvm::TargetMachine> createMachine(const Processor& processor) {
   llvm::TargetOptions options;
   options.LoopAlignment = processor.loopAlignment;
   return std::unique_ptr<llvm::TargetMachine>(
-      target->createTargetMachine(triple, processor.cpu, "", options, llvm::Reloc::PIC_,
+      target->createTargetMachine(triple, processor.cpu, features, options, llvm::Reloc::PIC_,
                                   llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
 }
 
@@ -152,14 +160,17 @@ void emit(Job& job, llvm::TargetMachine& machine) {
 }  // namespace
 
 struct ObjectCompiler::State {
-  explicit State(Isa isa) : processor(processorFor(isa)), machine(createMachine(processor)) {}
+  State(Isa isa, Extension extension)
+      : processor(processorFor(isa)),
+        machine(createMachine(processor, featuresFor(isa, extension))) {}
 
   Processor processor;
   std::unique_ptr<llvm::TargetMachine> machine;
   MlirLowering lowering;
 };
 
-ObjectCompiler::ObjectCompiler(Isa isa) : state_(std::make_unique<State>(isa)) {}
+ObjectCompiler::ObjectCompiler(Isa isa, Extension extension)
+    : state_(std::make_unique<State>(isa, extension)) {}
 
 ObjectCompiler::~ObjectCompiler() = default;
 

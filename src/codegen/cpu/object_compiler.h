@@ -12,7 +12,7 @@ namespace ferrule::codegen {
 /// For one thread. An object depends only on its own text, not on those compiled before it.
 class ObjectCompiler {
  public:
-  explicit ObjectCompiler(Isa isa);
+  explicit ObjectCompiler(Isa isa, Extension extension = Extension::None);
   ~ObjectCompiler();
   ObjectCompiler(const ObjectCompiler&) = delete;
   ObjectCompiler& operator=(const ObjectCompiler&) = delete;

@@ -131,7 +131,11 @@ std::string describe(const Plan& plan, const Kernel& kernel) {
   for (const Value value : Contents(plan, kernel).computed) {
     if (value->is<prim::View, prim::Constant, prim::Index, prim::Copy>()) continue;
     const std::string text = concat(value->primitive);
-    addOnce(names, text.substr(0, text.find(' ')));
+    std::string word = text.substr(0, text.find(' '));
+    if (value->is<prim::Matmul, prim::Convolution>() && isNarrow(value->operands[1]->dtype())) {
+      word += value->operands[1]->dtype() == DType::I8 ? "_int8" : "_bf16";
+    }
+    addOnce(names, word);
   }
   const Value main = kernel.anchor != nullptr ? kernel.anchor : kernel.stages.back().value;
   std::string text = concat(names.empty() ? "copy" : join(names, "+"), ' ', main->type);

@@ -112,7 +112,7 @@ class AttentionWriter {
         setTableEntry(writer_, table_, 0, row, scoresOf(row));
       });
       multiplyStrip(
-          writer_, dtype_,
+          writer_, {dtype_, dtype_},
           {rows.length, width_, 1, count, table_, valuePanels.memory(), valuePanels.stride(),
            element(sums_, slot * sumStride_), sumStride_, keys.begin});
     });
@@ -175,7 +175,7 @@ class AttentionWriter {
                       writer_.address(queries, at(row, depth.begin)));
       });
       const Reg panels = element(keys.memory(), depth.begin * panelLanes(dtype_));
-      multiplyStrip(writer_, dtype_,
+      multiplyStrip(writer_, {dtype_, dtype_},
                     {rows.length, count, 1, depth.length, table_, panels, keys.stride(), scores_,
                      kScoreStride, part});
     });

@@ -166,10 +166,11 @@ void scheduleConvolution(Writer& writer) {
   problem.rows = product(pixels);
   problem.columns = floorDiv(node->size(-1), groups);
   problem.segments = product(taps);
-  problem.depth = floorDiv(node->operands[0]->size(-1), groups);
+  const Expr channels = floorDiv(node->operands[0]->size(-1), groups);
+  problem.depth = floorDiv(channels, wordElements(node->operands[1]->dtype()));
   problem.packed = problem.padded = true;
   problem.left = [&](const std::vector<Expr>& group, const Expr& row, const Expr& segment) {
-    return window(node, unflatten(row, pixels), unflatten(segment, taps), group[0] * problem.depth);
+    return window(node, unflatten(row, pixels), unflatten(segment, taps), group[0] * channels);
   };
   problem.result = [&](const std::vector<Expr>& group, const Expr& row, const Expr& column) {
     std::vector<Expr> index = unflatten(row, pixels);

@@ -10,7 +10,7 @@ void scheduleMatmul(Writer& writer) {
   product.batches = {node->sizes().begin(), node->sizes().end() - 2};
   product.rows = node->size(-2);
   product.columns = node->size(-1);
-  product.depth = node->operands[0]->size(-1);
+  product.depth = floorDiv(node->operands[0]->size(-1), wordElements(node->operands[1]->dtype()));
   product.packed = node->as<prim::Matmul>()->packed;
   const Storage& left = writer.plan.storageOf(node->operands[0]);
   product.transposed = product.depth != 1 && left.offset.stride(node->rank() - 1) != Expr(1);

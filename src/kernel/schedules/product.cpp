@@ -77,6 +77,8 @@ class ProductWriter {
       : writer_(writer),
         problem_(problem),
         dtype_(writer.kernel.anchor->dtype()),
+        factors_{writer.kernel.anchor->operands[0]->dtype(),
+                 writer.kernel.anchor->operands[1]->dtype()},
         block_(problem, writer.environment.target, dtype_),
         strips_(ceilDiv(problem.rows, kStripRows)),
         depthBlocks_{ceilDiv(problem.segments, block_.segments),
@@ -86,7 +88,7 @@ class ProductWriter {
 
   void write() {
     ProductOperands operands(writer_, problem_, chooseTask(), block_.depth);
-    if (isShallow(problem_)) {
+    if (!isNarrow(factors_.right) && isShallow(problem_)) {
       writer_.loop(taskStrips_, [&](const Expr& number) {
         multiplyShallowStrip(operands, number * kStripRows, columns_);
       });
@@ -185,7 +187,7 @@ class ProductWriter {
             strip.prefetchStep * floorDiv(segments.length * depth.length, kStripUnroll);
         strip.prefetch = writer_.code.offset(upcoming, writer_.scalar(local * share), 1);
       }
-      multiplyStrip(writer_, dtype_, strip);
+      multiplyStrip(writer_, factors_, strip);
       writer_.code.when(writer_.allNonNegative({pass + 1 - passes_}),
                         [&] { writeEpilogue(operands, rows, strip.result); });
     });
@@ -243,6 +245,7 @@ class ProductWriter {
   Writer& writer_;
   const Product& problem_;
   DType dtype_;
+  Factors factors_;
   Blocking block_;
   Expr strips_;
   Shape depthBlocks_;  ///< of segments, and within one

@@ -10,6 +10,7 @@
 namespace ferrule::kernel {
 
 /// `batches` products of `rows` by `segments * depth` by `columns`, over the anchor's two operands.
+/// Where those are narrow, depth is counted in words.
 struct Product {
   /// A run of `depth` contiguous elements of the left operand.
   struct Run {

@@ -69,14 +69,19 @@ Regs addSegment(ProductOperands& operands, const std::vector<Expr>& rows, const 
 ProductOperands::ProductOperands(Writer& writer, const Product& problem, std::vector<Expr> batch,
                                  int64_t longestRun)
     : writer(writer), problem(problem), batch(std::move(batch)) {
-  if (problem.padded) zeros_ = allocateZeros(writer, writer.kernel.anchor->dtype(), longestRun);
+  const Value anchor = writer.kernel.anchor;
+  if (problem.padded) {
+    zeros_ = allocateZeros(writer, anchor->operands[0]->dtype(),
+                           longestRun * wordElements(anchor->operands[1]->dtype()));
+  }
 }
 
 Reg ProductOperands::run(const Expr& row, const Expr& segment, const Expr& depth) {
   const Value left = writer.kernel.anchor->operands[0];
   const Product::Run found = problem.left(batch, row, segment);
   const Reg first = writer.address(writer.plan.storageOf(left), found.index);
-  const Reg pointer = writer.advance(first, depth, left->dtype());
+  const int word = wordElements(writer.kernel.anchor->operands[1]->dtype());
+  const Reg pointer = writer.advance(first, depth * word, left->dtype());
   return zeros_ ? writer.code.select(writer.allNonNegative(found.inside), pointer, zeros_)
                 : pointer;
 }

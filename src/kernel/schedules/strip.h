@@ -1,6 +1,6 @@
 // The innermost work of matmul, convolution and attention: a strip of a few rows of the left
 // operand times panels of the right one, accumulated in registers. A program has one copy of it per
-// dtype.
+// pair of dtypes.
 #pragma once
 
 #include "kernel/schedules/writer.h"
@@ -34,7 +34,13 @@ struct Strip {
   Expr prefetchStep = 0;
 };
 
-void multiplyStrip(Writer& writer, DType dtype, const Strip& strip);
+/// The dtypes of the operands. If they are narrow, the strip's depth and panels count words.
+struct Factors {
+  DType left;
+  DType right;
+};
+
+void multiplyStrip(Writer& writer, Factors factors, const Strip& strip);
 
 /// Memory for a strip's table.
 Reg allocateTable(Writer& writer, const Expr& segments);

@@ -16,6 +16,20 @@ void addToList(std::string& list, std::string_view item) {
   list.append(list.empty() ? "" : ", ").append(item);
 }
 
+bool hasCodeFor(std::span<const Code> code, std::string_view isa) {
+  return std::ranges::count(code, isa, &Code::isa) > 0;
+}
+
+/// An extension of the instruction set that both the file and this CPU have, or else the set
+/// itself.
+const char* extended(std::span<const Code> code, const char* isa) {
+  for (const char* extension : extensions()) {
+    const std::string_view name = extension;
+    if (name.substr(0, name.find('-')) == isa && hasCodeFor(code, name)) return extension;
+  }
+  return isa;
+}
+
 /// The best that both the file and this CPU have, unless FERRULE_ISA names another.
 const char* chooseInstructionSet(std::span<const Code> code) {
   const char* variable = std::getenv("FERRULE_ISA");
@@ -26,7 +40,7 @@ const char* chooseInstructionSet(std::span<const Code> code) {
     addToList(runnable, isa);
     if (!wanted.empty() && wanted != isa) continue;
     runsWanted = true;
-    if (std::ranges::count(code, std::string_view(isa), &Code::isa) > 0) return isa;
+    if (hasCodeFor(code, isa)) return wanted.empty() ? extended(code, isa) : isa;
   }
   std::string stored;
   for (const Code& entry : code) addToList(stored, entry.isa);
