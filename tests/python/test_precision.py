@@ -285,6 +285,13 @@ def test_the_backend_does_not_train_at_a_lower_precision():
         via_backend(mlp(), precision="int8")(torch.randn(8, 64))
 
 
+@both
+def test_accelerate(precision):
+    model, x = mlp(), torch.randn(8, 64)
+    expected = model(x)
+    assert_narrow(ferrule.accelerate(model, precision=precision)(x), expected, precision)
+
+
 def test_the_command(tmp_path):
     model, x = mlp(), torch.randn(8, 64)
     torch.export.save(torch.export.export(model, (x,)), tmp_path / "m.pt2")
