@@ -40,7 +40,7 @@ def start(task: Task, threads: int) -> Callable[[int], list[int]]:
 
     def generate(count: int) -> list[int]:
         request = {"prompt": task.input[0].tolist(), "n_predict": count, "cache_prompt": False}
-        request |= {"samplers": ["top_k"], "top_k": 1, "return_tokens": True}
+        request |= {"samplers": ["top_k"], "top_k": 1, "return_tokens": True, "ignore_eos": True}
         return _post(address, request)["tokens"]
 
     deadline = time.monotonic() + _START_SECONDS
@@ -98,8 +98,8 @@ def _describe(writer: Any, task: Task) -> None:
         writer.add_layer_norm_rms_eps(config.rms_norm_eps)
         writer.add_head_count_kv(config.num_key_value_heads)
         writer.add_rope_freq_base(getattr(config, "rope_parameters", vars(config))["rope_theta"])
-    # Prompts arrive as numbers, so the words need only differ. No token ends the text early,
-    # except the first, which these texts do not reach.
+    # Prompts arrive as numbers, so the words need only differ. Requests forbid the end of the text,
+    # which must therefore not be the model's own.
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("gpt-2")
     writer.add_token_list([f"w{token}" for token in range(config.vocab_size)])
