@@ -6,6 +6,7 @@ Alternatives are chosen by testing for the feature, never by comparing version n
 import contextlib
 import ctypes
 import functools
+import inspect
 import logging
 import math
 import os
@@ -21,7 +22,7 @@ import torch
 import torch._decomp
 import torch.utils._pytree as pytree
 from torch._dynamo.source import ConstantSource
-from torch._subclasses import fake_tensor
+from torch._subclasses import fake_impls, fake_tensor
 from torch.fx.experimental import symbolic_shapes
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -47,6 +48,19 @@ NO_TORCH_FUNCTION: Any = torch._C._disabled_torch_function_impl
 
 _Key = torch._C.DispatchKey
 _CPU = torch.device("cpu")
+
+
+def _repair_true_division() -> None:
+    """At symbolic sizes, old versions take a shortcut that gives `int / int` an integer dtype.
+
+    It is removed for the whole process, since Dynamo traces with it before it calls a backend.
+    """
+    shortcut = getattr(fake_impls, "make_fast_binary_impl", None)
+    if shortcut is not None and len(inspect.signature(shortcut).parameters) == 1:
+        fake_impls.get_fast_op_impls().pop(aten.div.Tensor, None)
+
+
+_repair_true_division()
 
 # Operators
 

@@ -30,6 +30,7 @@ def parser():
     add("--samples", type=int, metavar="N", help="run N samples of each, and never torch.export")
     add("--slice", type=int, metavar="N", help="run only N pairs of an entry and a dtype")
     add("--seed", type=int, default=0, help="decides what --samples and --slice choose")
+    add("--dynamic", action="store_true", help="compile with dynamic_shapes=True")
     statuses = (NATIVE, REFUSED, UNCAPTURABLE, WRONG)
     add("--status", nargs="+", choices=statuses, help="run again what last had such a status")
     add("--fresh", action="store_true", help="run again what this build has run already")
@@ -84,6 +85,8 @@ def main(arguments=None):
     is_partial = options.entries != ["*"] or set(options.dtypes) != set(report.DTYPES)
     if options.page and (is_partial or options.samples or options.slice or options.status):
         parser().error("--page needs every result; run the selection first, without it")
+    if options.page and options.dynamic:
+        parser().error("--page reports on fixed sizes; leave out --dynamic")
     if options.jobs < 1:
         parser().error("--jobs must be at least 1")
     from tests.conformance import database  # slow, so after the checks
@@ -93,11 +96,13 @@ def main(arguments=None):
     def is_usable(record):
         same_samples = (record["limit"], record["seed"]) == (options.samples, options.seed)
         is_current = options.keep_stale or record["build"] == store.build
-        return is_current and (record["limit"] is None or same_samples)
+        same_sizes = record.get("dynamic", False) == options.dynamic
+        return is_current and same_sizes and (record["limit"] is None or same_samples)
 
     pairs = select(options, database, store)
     known = {} if options.fresh or options.status else store.latest(is_usable)
-    jobs = [entry.Job(*pair, options.samples, options.seed) for pair in pairs if pair not in known]
+    settings = options.samples, options.seed, options.dynamic
+    jobs = [entry.Job(*pair, *settings) for pair in pairs if pair not in known]
     print(f"{len(jobs)} to run, {len(pairs) - len(jobs)} kept from {options.results}", flush=True)
     warm_up(exports=options.samples is None)
     finished = workers.run_all(jobs, database.samples, options.jobs, options.timeout)

@@ -15,6 +15,7 @@ class Job(NamedTuple):
     dtype: str
     limit: int | None = None  # on the number of samples, which are then chosen at random
     seed: int = 0
+    dynamic: bool = False  # whether sizes are compiled as symbols
 
 
 class Step(NamedTuple):
@@ -29,12 +30,12 @@ def run(job, samples, done):
     """Yields a Step for each sample after the first `done`."""
     numbers = range(len(samples))
     if job.limit is not None and job.limit < len(samples):
-        numbers = sorted(random.Random(f"{job}").sample(numbers, job.limit))
+        numbers = sorted(random.Random(f"{job._replace(dynamic=False)}").sample(numbers, job.limit))
     # Export is slow, so it is tried on one native sample, and on refusals until it takes one.
     undecided = {NATIVE, REFUSED} if job.limit is None else set()
     for number in numbers[done:]:
         sample = samples[number]
-        outcome = trial.judge(job.name, job.dtype, sample)
+        outcome = trial.judge(job.name, job.dtype, sample, job.dynamic)
         exported = trial.is_capturable(sample) if outcome.status in undecided else None
         if exported or outcome.status == NATIVE:
             undecided -= {NATIVE, outcome.status}

@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
     reason: str = ""
 
 
-def judge(name, dtype, sample):
+def judge(name, dtype, sample, dynamic=False):
     """Any exception but a refusal, where eager succeeds, is wrong."""
 
     @functools.cache
@@ -34,7 +34,7 @@ def judge(name, dtype, sample):
     except Exception as error:
         return Outcome(INVALID, summary(error))
     try:
-        return _compare(name, dtype, sample, eager)
+        return _compare(name, dtype, sample, eager, dynamic)
     except ferrule.UnsupportedError as error:
         cause = error._causes[0]
         parts = (cause.operator.removesuffix(".default"), cause.reason)
@@ -95,8 +95,8 @@ class _Run:
         return [x for _, x in _leaves("", self.result) if isinstance(x, torch.Tensor)]
 
 
-def _compare(name, dtype, sample, eager):
-    compiled = ferrule.optimize(sample.function(), sample.tensors())
+def _compare(name, dtype, sample, eager, dynamic):
+    compiled = ferrule.optimize(sample.function(), sample.tensors(), dynamic_shapes=dynamic or None)
     actual, expected = _Run(name, sample, compiled, sample.tensors()), eager(False)
     if actual.observations.keys() != expected.observations.keys():
         return Outcome(WRONG, "the results are nested differently")

@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from support import assert_matches, assert_same_aliasing
+from support import assert_matches, assert_same_aliasing, via_backend
 from torch import nn
 from torch.export import Dim
 
@@ -196,3 +196,21 @@ def test_a_convolution_fixes_the_taps_of_a_weight_that_is_an_argument():
     fast = ferrule.optimize(lambda x, w: convolve(x, w), args, dynamic_shapes=True)
     args = torch.randn(3, 3, 7, 12), torch.randn(5, 3, 3, 3)
     assert_matches(fast(*args), convolve(*args))
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint8, torch.bool])
+@pytest.mark.parametrize("entry", ["optimize", "backend"])
+def test_true_division_of_integers_gives_floats_at_every_size(entry, dtype):
+    def quotients(a, b):
+        ratio = a / b
+        return ratio, a / 4, ratio.long(), torch.ones(2, dtype=ratio.dtype)
+
+    def operands(size):
+        return torch.arange(size).to(dtype), torch.full((size,), 3).to(dtype)
+
+    if entry == "optimize":
+        fast = ferrule.optimize(quotients, operands(5), dynamic_shapes=True)
+    else:
+        fast = via_backend(quotients, dynamic=True)
+    for size in (5, 9):
+        assert_matches(fast(*operands(size)), quotients(*operands(size)))
