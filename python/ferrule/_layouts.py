@@ -84,7 +84,7 @@ def corrected(
         return result
     if result.layout != torch.strided or objection(operator, args, kwargs):
         return result
-    if fakes.measured:
+    if fakes.measured and rule is not _indexed:  # a mask's count does not change that order
         tensors = find(torch.Tensor, [result, *args, *kwargs.values()])
         if any(symbols_in(x) for tensor in tensors for x in (*tensor.shape, *tensor.stride())):
             return result
@@ -219,6 +219,27 @@ def _rolled(given: dict[str, Any], result: torch.Tensor) -> Layout:
     return layout
 
 
+def _indexed(given: dict[str, Any], result: torch.Tensor) -> Layout | None:
+    """Eager walks the source, which stands still along the indices' axes, and then the indices."""
+    indices = {axis: x for axis, x in enumerate(given["indices"]) if x is not None}
+    if not indices or any(x.dtype in (torch.bool, torch.uint8) for x in indices.values()):
+        return None
+    sizes, source = Layout.of(result).sizes, Layout.of(given["self"])
+    kept = [stride for axis, stride in enumerate(source.strides) if axis not in indices]
+    are_adjacent = max(indices) - min(indices) < len(indices)
+    before = min(indices) if are_adjacent else 0
+    after = len(kept) - before
+    still = [0] * (len(sizes) - len(kept))
+    operands = [Layout(sizes, (*kept[:before], *still, *kept[before:]))]
+    common = sizes[before : before + len(still)]
+    for layout in map(Layout.of, indices.values()):
+        with _compat.without_modes():
+            index = torch.empty_strided(*layout, device="meta")
+            index = index if layout.sizes == common else index.expand(common)
+            operands.append(Layout.of(index.reshape((*[1] * before, *common, *[1] * after))))
+    return _following(operands, sizes)
+
+
 # By the name of an operator, or of one overload.
 _RULES: dict[str, Rule | None] = {
     **dict.fromkeys(("rsub", "threshold_backward"), _reflected),
@@ -230,6 +251,7 @@ _RULES: dict[str, Rule | None] = {
     "cat": _in_suggested_format,
     "stack": _stacked,
     "roll": _rolled,
+    "index.Tensor": _indexed,
     "ldexp": None,  # it is several element-wise operators
 }
 

@@ -29,6 +29,8 @@ CALLS = {
     aten.cat.default: lambda x, y: [[x, y], 1],
     aten.stack.default: lambda x, y: [[x, y], 0],
 }
+ROWS, GRID = torch.zeros(3, dtype=torch.int64), torch.zeros(3, 2, dtype=torch.int64).T
+INDICES = [[ROWS], [None, ROWS], [GRID], [None, GRID], [ROWS, GRID], [GRID, None, ROWS], [ROWS[0]]]
 
 
 def tensor(shape, layout):
@@ -44,6 +46,28 @@ def test_a_rule_gives_the_strides_of_eager(operator):
         result = operator(*args)
         # A result is replaced only if the rule disagrees with it.
         assert _layouts.corrected(fakes, operator, args, {}, result) is result, (shape, first)
+
+
+@pytest.mark.parametrize("indices", INDICES)
+def test_indexing_has_the_strides_of_eager(indices):
+    fakes = _compat.Fakes()
+    for shape, layout in itertools.product([*SHAPES[:5], (2, 3, 4, 5)], LAYOUTS):
+        args = [tensor(shape, layout), indices]
+        result = aten.index.Tensor(*args)
+        assert _layouts.corrected(fakes, aten.index.Tensor, args, {}, result) is result, shape
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_indexed_results_keep_the_order_of_their_axes(dynamic):
+    def function(x, mask, grid):
+        return x[mask], x[grid], x[:, :, grid]
+
+    x = tensor((3, 5, 4, 6), "channels_last")
+    fast = ferrule.optimize(function, (x, ROWS == 0, GRID), dynamic_shapes=dynamic)
+    for mask in ([True, False, True], [False, True, False], [False] * 3):
+        args = x, torch.tensor(mask), GRID
+        assert_matches(fast(*args), function(*args))
+        assert_same_aliasing(fast(*args), function(*args))
 
 
 def after_elements(x):
