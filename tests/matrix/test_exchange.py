@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers.modeling_outputs  # noqa: F401 (results use these classes once they are imported)
 from support import assert_matches
 from torch.utils._pytree import tree_leaves, tree_map_only
-from write_models import MODELS
+from write_models import MODELS, plain
 
 import ferrule
 
@@ -35,6 +36,6 @@ def test_it_gives_the_writers_eager_results(folder, name, suffix):
     calls = torch.load(path.with_suffix(".calls"), weights_only=True)
     assert len(calls) > 1
     for arguments, expected, written in calls:
-        actual = loaded(*arguments)
+        actual = plain(loaded(*arguments))
         assert layouts(actual) == layouts(expected)
         assert_matches(dense((actual, arguments)), dense((expected, written)))

@@ -91,7 +91,19 @@ def transformer():
     return Encoder(), [call(length) for length in (8, 21, 3)], (sizes, sizes)
 
 
-MODELS = (images, state, sparse, transformer)
+def language_model():
+    """It returns transformers' own class, whose fields differ between versions."""
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    config = GPT2Config(vocab_size=50, n_embd=16, n_layer=1, n_head=2, use_cache=False)
+    return GPT2LMHeadModel(config), [(torch.randint(50, (2, 5)),) for _ in range(2)], None
+
+
+MODELS = (images, state, sparse, transformer, language_model)
+
+
+def plain(result):
+    return dict(result) if isinstance(result, dict) else result
 
 
 def clones(arguments):
@@ -110,7 +122,7 @@ def write(build, folder):
     records = []
     for before in calls:
         after = clones(before)
-        records.append((before, model(*after), after))
+        records.append((before, plain(model(*after)), after))
     torch.save(records, path.with_suffix(".calls"))
 
 

@@ -6,6 +6,7 @@ stand-in takes its place, so a file can make nothing run by naming it.
 
 import collections
 import dataclasses
+import inspect
 import sys
 import types
 import weakref
@@ -158,7 +159,8 @@ def _named(kind: Any, name: str, keys: list[str]) -> Constructor:
 
 
 def _fields(kind: Any, keys: list[str], unset: list[str]) -> Constructor:
-    if issubclass(kind, dict) and hasattr(kind, "__dataclass_fields__"):
+    # Another version of the class's library may have other fields.
+    if issubclass(kind, dict) and hasattr(kind, "__dataclass_fields__") and _takes(kind, keys):
         return lambda children: kind(**dict(zip(keys, children, strict=True)))
 
     def construct(children: list[Any]) -> Fields:
@@ -167,6 +169,14 @@ def _fields(kind: Any, keys: list[str], unset: list[str]) -> Constructor:
         return fields
 
     return construct
+
+
+def _takes(kind: type, keys: list[str]) -> bool:
+    try:
+        inspect.signature(kind).bind(**dict.fromkeys(keys))
+    except TypeError:
+        return False
+    return True
 
 
 def _registered(kind: type, name: str, context: Any) -> Constructor:
