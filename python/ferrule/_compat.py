@@ -342,6 +342,21 @@ def _without_compile() -> contextlib.AbstractContextManager[None]:
     return replaced(torch, "compile", compile_elsewhere)
 
 
+def _exact_floor_division() -> contextlib.AbstractContextManager[None]:
+    """torch folds `a // b // c` into `a // (b * c)`, which is wrong where `c` is negative."""
+    plain = torch.SymInt.__floordiv__
+
+    def divide(a: Any, b: Any) -> Any:
+        is_nested = isinstance(expression(a), size_functions.FloorDiv)
+        if is_nested and isinstance(b, Size) and hint(b) < 0:
+            return -a // -b
+        if is_nested and isinstance(b, torch.SymInt) and b.node.hint is not None:
+            bool(b >= 0)  # which adds the guard
+        return plain(a, b)
+
+    return replaced(torch.SymInt, "__floordiv__", divide)
+
+
 @contextlib.contextmanager
 def tracing() -> Iterator[None]:
     """Lets composite operators reach a dispatch mode whole, and keeps autograd off real tensors."""
@@ -351,6 +366,7 @@ def tracing() -> Iterator[None]:
         torch._C._EnablePythonDispatcher(),
         _compiling_flag(),
         _without_compile(),
+        _exact_floor_division(),
         # It logs each exception that it raises, and the refusal already reports those.
         replaced(logging.getLogger(fake_tensor.__name__), "disabled", True),
         _compat_shape_env.without_warnings(),

@@ -15,9 +15,11 @@ from ferrule._errors import Error
 
 # A size is `scale * root + shift`. The fields: root, scale, shift, and the root's least and most.
 Rule = tuple[str, int, int, int | None, int | None]
+_DIVISIONS = ("div", "divide", "true_divide")
 
 
 def module_of(program: torch.export.ExportedProgram) -> torch.nn.Module:
+    _check_divisions(program)
     module: Any = program.module()
     nodes = [node for node in module.graph.nodes if node.op == "placeholder"]
     rules = [
@@ -29,6 +31,24 @@ def module_of(program: torch.export.ExportedProgram) -> torch.nn.Module:
             module.graph.call_function(check_sizes, ([node.name for node in nodes], nodes, rules))
         module.recompile()
     return module  # type: ignore[no-any-return]
+
+
+def _check_divisions(program: torch.export.ExportedProgram) -> None:
+    """Old versions take `int / int` for an integer at symbolic sizes, and drop casts after it."""
+    graphs = (x.graph for x in program.graph_module.modules() if hasattr(x, "graph"))
+    for node in (node for graph in graphs for node in graph.nodes):
+        is_operator = isinstance(node.target, _compat.Operator)
+        if not is_operator or _compat.aten_name(node.target) not in _DIVISIONS:
+            continue
+        value = _compat.example_value(node)
+        if node.kwargs.get("rounding_mode") or not isinstance(value, torch.Tensor):
+            continue
+        if not (value.is_floating_point() or value.is_complex()):
+            raise Error(
+                f"torch exported the true division `{node.name}` with the dtype {value.dtype}, so "
+                "the program may differ from its model. Pass the model itself, convert an operand "
+                "to float before dividing, or export with torch 2.8 or later"
+            )
 
 
 def _rule(size: _compat.Size, ranges: Mapping[Any, Any]) -> Rule | int | None:

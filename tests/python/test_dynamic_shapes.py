@@ -214,3 +214,27 @@ def test_true_division_of_integers_gives_floats_at_every_size(entry, dtype):
         fast = via_backend(quotients, dynamic=True)
     for size in (5, 9):
         assert_matches(fast(*operands(size)), quotients(*operands(size)))
+
+
+@pytest.mark.parametrize("divisor", [lambda n: -2, lambda n: 9 - n, lambda n: n - 9])
+def test_a_quotient_divided_by_a_negative_number(divisor):
+    def function(x):
+        return x * (x.shape[0] // 7 // divisor(x.shape[0]))
+
+    fast = ferrule.optimize(function, (torch.ones(11),), dynamic_shapes=True)
+    for size in (11, 5, 8, 15, 30):
+        assert_matches(fast(torch.ones(size)), function(torch.ones(size)))
+
+
+def test_a_program_that_was_exported_with_an_integer_quotient_is_refused():
+    class Ratio(nn.Module):
+        def forward(self, a):
+            return a / 3, torch.div(a, 3, rounding_mode="floor")
+
+    a = torch.arange(5)
+    program = torch.export.export(Ratio(), (a,))
+    assert_matches(ferrule.optimize(program, (a,))(a), Ratio()(a))
+    division = next(node for node in program.graph.nodes if node.op == "call_function")
+    division.meta["val"] = a
+    with pytest.raises(ferrule.Error, match=r"true division .* torch\.int64"):
+        ferrule.optimize(program, (a,))
