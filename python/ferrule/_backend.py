@@ -4,12 +4,20 @@ Each of Dynamo's graphs is captured at its first call, when real tensors and the
 state are at hand, and where an UnsupportedError reaches the user unwrapped.
 """
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from ferrule import _compat, _dynamic_shapes, _float_arithmetic, _options, _training
+from ferrule import (
+    _compat,
+    _compat_observers,
+    _dynamic_shapes,
+    _float_arithmetic,
+    _options,
+    _training,
+)
 from ferrule._capture import Model
 from ferrule._contract import Contract
 from ferrule._errors import Error
@@ -86,6 +94,11 @@ class _Graph:
         ]
 
     def call(self, *args: Any) -> Any:
+        if _compat_observers.have_tangents(args):
+            if not self._fallback:
+                raise _compat_observers.without_tangents("compiled code")
+            warnings.warn("ferrule: a graph with dual tensors runs in PyTorch", stacklevel=2)
+            return self._module(*args)
         result = self._run(args)
         if result is MISS:
             return self._module(*args)

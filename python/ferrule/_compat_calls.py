@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn.modules import module as _modules
 
+from ferrule import _compat_observers
 from ferrule._compat import COMPILED_CALL
 
 
@@ -17,12 +18,18 @@ class PlainCallRules(NamedTuple):
     global_keys: tuple[str, ...]  # the same, for `globals`
     tensor_type: type  # exactly that of each argument
     flag: str  # an attribute of each argument that must be false
-    watcher: Callable[[], object]  # gives None unless Dynamo looks at each function that starts
+    watchers: tuple[tuple[Callable[[], object], object], ...]  # functions, and what each must give
 
 
 def _hook_tables(owner: object) -> tuple[str, ...]:
     names = (name for name in vars(owner) if name.startswith("_") and name.endswith("_hooks"))
     return tuple(name for name in names if "forward" in name or "backward" in name)
+
+
+def _frame_callback() -> Callable[[], object]:
+    """It gives None unless Dynamo looks at each function that starts, or this torch cannot tell."""
+    frames = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
+    return getattr(frames, "get_eval_frame_callback", object)
 
 
 PLAIN_CALL = PlainCallRules(
@@ -31,6 +38,5 @@ PLAIN_CALL = PlainCallRules(
     global_keys=_hook_tables(_modules),
     tensor_type=torch.Tensor,
     flag="requires_grad",
-    # A torch that cannot tell gets the wrappers.
-    watcher=getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", object),
+    watchers=((_frame_callback(), None), *_compat_observers.IDLE),
 )

@@ -12,6 +12,7 @@ import torch
 from ferrule import (
     _checkpoint,
     _compat,
+    _compat_observers,
     _eager,
     _model_pickle,
     _native,
@@ -38,6 +39,7 @@ from ferrule._variant import MISS
 _Tensor = torch.Tensor
 _thread_count = torch.get_num_threads
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+_SUBJECT = "a ferrule.Module"
 _OWN = ("_signature", "_specializer", "_origin", "_tensors")
 
 
@@ -89,13 +91,12 @@ class Module(Exposing):
         signature = self._signature
         is_flat = len(args) == signature.flat_count and not kwargs
         leaves = args if is_flat else signature.flatten(args, kwargs)
+        _compat_observers.refuse(_SUBJECT, leaves)
         for index in self._tensors:
             leaf = leaves[index]
             if type(leaf) is not _Tensor or leaf.requires_grad:
                 if isinstance(leaf, _compat.FakeTensor):
-                    raise Error(
-                        "a ferrule.Module cannot be traced; optimize or export its model instead"
-                    )
+                    raise _compat_observers.untraceable(_SUBJECT)
                 specializer.contract.check(leaves)
                 return self._guarded(leaves, args, kwargs)
         result = specializer(leaves)

@@ -24,8 +24,14 @@ bool anySet(PyObject* table, PyObject* keys) {
   });
 }
 
+bool isWatching(PyObject* watcher) {
+  const Ref answer = own(PyObject_CallNoArgs(check(PyTuple_GetItem(watcher, 0))));
+  PyObject* idle = check(PyTuple_GetItem(watcher, 1));
+  return check(PyObject_RichCompareBool(answer.get(), idle, Py_EQ)) == 0;
+}
+
 /// The fields of `PlainCallRules` in _compat_calls.py.
-enum Rule : uint8_t { kOwnKeys, kGlobals, kGlobalKeys, kTensorType, kFlag, kWatcher };
+enum Rule : uint8_t { kOwnKeys, kGlobals, kGlobalKeys, kTensorType, kFlag, kWatchers };
 
 }  // namespace
 
@@ -37,10 +43,9 @@ PyObject* isPlainCall(PyObject* /*module*/, PyObject* const* arguments, Py_ssize
       return reinterpret_cast<PyObject*>(Py_TYPE(item)) != type ||
              isTrue(own(PyObject_GetAttr(item, flag)));
     };
-    const bool isPlain = own(PyObject_CallNoArgs(rule(kWatcher))).get() == Py_None &&
-                         !anySet(arguments[0], rule(kOwnKeys)) &&
-                         !anySet(rule(kGlobals), rule(kGlobalKeys)) &&
-                         !anyItem(arguments[1], isSpecial);
+    const bool isPlain =
+        !anyItem(rule(kWatchers), isWatching) && !anySet(arguments[0], rule(kOwnKeys)) &&
+        !anySet(rule(kGlobals), rule(kGlobalKeys)) && !anyItem(arguments[1], isSpecial);
     return share(isPlain ? Py_True : Py_False);
   });
 }

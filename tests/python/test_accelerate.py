@@ -301,3 +301,14 @@ def test_a_pipeline(captures):
     another = transformers.pipeline("text-generation", model, tokenizer=pipeline.tokenizer)
     assert another("The tower is", **options) == expected
     assert captures
+
+
+def test_an_integer_that_the_caller_keeps_changing_is_not_compiled_in(captures):
+    class Shifts(nn.Module):
+        def forward(self, x, *, position):
+            return x + position
+
+    model = ferrule.accelerate(Shifts().eval())
+    for position in range(1, 12):
+        assert_matches(model(X, position=position), X + position)
+    assert len(captures) == 3

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ferrule import _compat, _compat_transformers, _locks
+from ferrule import _compat, _compat_observers, _compat_transformers, _locks
 from ferrule._accelerate import gradients
 from ferrule._accelerate.arguments import Call
 from ferrule._accelerate.beams import Beams
@@ -23,6 +23,7 @@ from ferrule._variant import MISS
 from ferrule._weights import flaw
 
 _Tensor = torch.Tensor
+_VALUES_COMPILED_IN = 2
 
 
 class _Version:
@@ -35,6 +36,18 @@ class _Version:
         self.counters: set[str] = set()  # the integer attributes of arguments that calls change
         self.parameters = list(model.parameters())
         self.forms: dict[Hashable, Form] = {}
+        self._integers: dict[str, set[tuple[int, ...]]] = {}  # the values that each name has had
+
+    def finds_counters(self, call: Call) -> bool:
+        """An integer that the caller keeps changing becomes a counter too."""
+        found = False
+        for name in {name for name, _ in call.integers if isinstance(name, str)}:
+            seen = self._integers.setdefault(name, set())
+            seen.add(tuple(value for key, value in call.integers if key == name))
+            if len(seen) > _VALUES_COMPILED_IN:
+                self.counters.add(name)
+                found = True
+        return found
 
 
 class _Generation(threading.local):
@@ -85,6 +98,8 @@ class Accelerator:
             return self._refuse("an argument contains itself or is nested too deeply")
         if (problem := _problem(call)) is not None:
             return self._refuse(problem)
+        if _compat_observers.have_tangents(call.leaves):
+            return self._refuse("an argument is a dual tensor of forward-mode AD")
         mark = None
         if torch.is_grad_enabled():
             mark = gradients.marker(itertools.chain(version.parameters, call.leaves))
@@ -92,7 +107,10 @@ class Accelerator:
                 return self._refuse("gradients are enabled; use torch.no_grad()")
         autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
         key = (id(module), autocast, torch.get_default_dtype(), *call.form)
-        form = version.forms.get(key) or self._add(version, key, module, call)
+        form = version.forms.get(key)
+        if form is None and version.finds_counters(call):
+            return self._run(version, module, args, kwargs)
+        form = form or self._add(version, key, module, call)
         if form is None:
             return self._refuse("it is no longer part of the accelerated model")
         return form.run(call, mark)

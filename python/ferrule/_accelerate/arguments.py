@@ -30,13 +30,14 @@ Path = tuple[tuple[type, Any], ...]
 
 
 class Call:
-    __slots__ = ("_counters", "form", "leaves", "objects", "opaque")
+    __slots__ = ("_counters", "form", "integers", "leaves", "objects", "opaque")
 
     def __init__(self, values: Iterable[Any], counters: Container[str] = ()) -> None:
         """An integer is compiled in, unless it is an attribute that `counters` names."""
         self._counters = counters
         self.form: list[Any] = []
         self.leaves: list[Any] = []  # tensors and counters
+        self.integers: list[tuple[Any, int]] = []  # those that could be counters, with their names
         self.objects: list[Any] = []  # the containers that can be changed
         self.opaque: list[type] = []
         self._add((None, value) for value in values)
@@ -63,6 +64,9 @@ class Call:
             elif kind is int and value > 0 and name in self._counters:
                 form += (_NUMBER, None, None)
                 self.leaves.append(value + COUNTER_SHIFT)
+            elif kind is int and value > 0:
+                form += (_CONSTANT, kind, value)
+                self.integers.append((name, value))
             elif category == _OPAQUE:
                 self.opaque.append(kind)
             else:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from ferrule import _compat, _compat_transformers, _options
+from ferrule import _compat, _compat_observers, _compat_transformers, _options
 from ferrule._accelerate.accelerator import Accelerator
 from ferrule._accelerate.frozen import Options
 from ferrule._errors import Error
@@ -103,7 +103,7 @@ def _bind(module: torch.nn.Module, name: str, run: Callable[..., Any]) -> None:
 @_compat.outside_dynamo
 def _forward(accelerator: Accelerator, module: Any, args: Any, kwargs: Any) -> Any:
     # A tracer must see the model's own operators.
-    is_traced = _compat.current_dispatch_mode() is not None or torch.jit.is_tracing()
+    is_traced = _compat.current_dispatch_mode() is not None or _compat_observers.is_traced()
     result = MISS if is_traced else accelerator.call(module, args, kwargs)
     return type(module).forward(module, *args, **kwargs) if result is MISS else result
 

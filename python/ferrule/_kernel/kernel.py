@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ferrule import _compat, _tree
+from ferrule import _compat, _compat_observers, _tree
 from ferrule._errors import Error, summary
 from ferrule._example import Example
 from ferrule._kernel import gradients, operator, schema
@@ -53,8 +53,10 @@ class Kernel:
         signature = self._signature
         is_flat = len(args) == signature.flat_count and not kwargs
         leaves = args if is_flat else signature.flatten(args, kwargs)
-        if any(isinstance(leaf, _TRACED) for leaf in leaves):
+        if any(isinstance(leaf, _TRACED) for leaf in leaves) or _compat_observers.is_traced():
             return self._function(leaves)  # which becomes a part of the graph being captured
+        if _compat_observers.have_tangents(leaves):
+            raise _compat_observers.without_tangents("a ferrule.kernel")
         if sources := gradients.tracked(leaves):
             gradients.mark_written([leaves[index] for index in self._effects.written], sources)
             with torch.no_grad():

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from ferrule import _native
+from ferrule import _compat_observers, _native
 from ferrule._errors import Error
 from ferrule._sparse.form import LAYOUTS, arrays_of, malformed
 from ferrule._stored.arrays import SparseArrays, seen_as
@@ -39,6 +39,7 @@ threads = torch.get_num_threads
 def check_argument(subject: str, tensor: torch.Tensor) -> None:
     if type(tensor) not in _PLAIN:
         _check_subclass(subject, tensor)
+    _compat_observers.refuse("a loaded model", (tensor,))
     if tensor.requires_grad and torch.is_grad_enabled():
         raise Error(
             f"{subject} requires grad, but a loaded model computes no gradients; "
