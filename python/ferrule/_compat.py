@@ -6,7 +6,6 @@ Alternatives are chosen by testing for the feature, never by comparing version n
 import contextlib
 import ctypes
 import functools
-import inspect
 import logging
 import math
 import os
@@ -55,12 +54,15 @@ def _repair_true_division() -> None:
 
     It is removed for the whole process, since Dynamo traces with it before it calls a backend.
     """
-    shortcut = getattr(fake_impls, "make_fast_binary_impl", None)
-    if shortcut is not None and len(inspect.signature(shortcut).parameters) == 1:
-        fake_impls.get_fast_op_impls().pop(aten.div.Tensor, None)
+    shortcuts = getattr(fake_impls, "get_fast_op_impls", dict)()
+    if aten.div.Tensor not in shortcuts:
+        return
+    with without_modes():
+        mode = fake_tensor.FakeTensorMode()
+        whole = FakeTensor(mode, torch.empty(2, dtype=torch.int64, device="meta"), _CPU)
+        if not shortcuts[aten.div.Tensor](mode, whole, whole).is_floating_point():
+            del shortcuts[aten.div.Tensor]
 
-
-_repair_true_division()
 
 # Operators
 
@@ -560,3 +562,6 @@ def dim_hint(dim: object) -> str | None:
 
 def is_named_dim(dim: object) -> bool:
     return isinstance(dim, getattr(torch.export.dynamic_shapes, "_Dim", None) or torch.export.Dim)
+
+
+_repair_true_division()

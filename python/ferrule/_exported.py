@@ -47,7 +47,7 @@ def _check_divisions(program: torch.export.ExportedProgram) -> None:
             raise Error(
                 f"torch exported the true division `{node.name}` with the dtype {value.dtype}, so "
                 "the program may differ from its model. Pass the model itself, convert an operand "
-                "to float before dividing, or export with torch 2.8 or later"
+                "to float before dividing, or export with torch 2.10 or later"
             )
 
 
