@@ -8,6 +8,7 @@ import torch
 
 from ferrule import _compat, _compat_autograd, _dynamic_shapes, _saved_layouts, _unused_results
 from ferrule._capture import Model
+from ferrule._compat_operators import aten
 from ferrule._contract import Contract
 from ferrule._errors import FALLBACK_REMEDY, Cause, describe, refusal, summary
 from ferrule._specializer import VARIANT_LIMIT, Specializer
@@ -55,6 +56,17 @@ def _placeholders(module: Module) -> list[torch.fx.Node]:
     return [node for node in module.graph.nodes if node.op == "placeholder"]
 
 
+def _let_views_copy(module: Module) -> None:
+    """AOTAutograd chose its views by torch's shape functions, whose strides may not be eager's.
+
+    Its graphs write through no view, so a copy serves where eager's strides allow none.
+    """
+    for node in module.graph.nodes:
+        if node.target in (aten.view.default, aten._unsafe_view.default):
+            node.target = aten.reshape.default
+    module.recompile()
+
+
 class _Training:
     def __init__(self, fallback: bool) -> None:
         self.gradient_count = 0
@@ -73,6 +85,7 @@ class _Training:
         visible = set(results[:first_saved])
         moved = {i: axes[node] for i, node in saved if node in axes and node not in visible}
         self._moved = {results[i].name: axis for i, axis in moved.items()}
+        _let_views_copy(module)
 
         def function(leaves: Sequence[Any]) -> list[Any]:
             values = list(module.forward(*leaves))
@@ -94,6 +107,7 @@ class _Training:
 
     def backward(self, module: Module) -> _compat_autograd.Boxed:
         _compat_autograd.unwrap_effects(module)
+        _let_views_copy(module)
         nodes = _placeholders(module)
         incoming = [i for i, x in enumerate(nodes) if _compat_autograd.is_gradient_of_result(x)]
         stages: dict[tuple[int, ...], _Stage] = {}
