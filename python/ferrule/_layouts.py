@@ -194,6 +194,15 @@ def _in_suggested_format(given: dict[str, Any], result: torch.Tensor) -> Layout:
     return _suggested(list(map(Layout.of, tensors)), Layout.of(result).sizes)
 
 
+def _batch_normalized(given: dict[str, Any], result: torch.Tensor) -> Layout:
+    """Where the input fills both formats, the contiguous one wins."""
+    source, rank = Layout.of(given["input"]), result.dim()
+    for order in (_contiguous(rank), *[_channels_last(rank)] * (rank in (4, 5))):
+        if source.fills(order):
+            return Layout.dense(source.sizes, order)
+    return _suggested([source], source.sizes)
+
+
 def _stacked(given: dict[str, Any], result: torch.Tensor) -> Layout | None:
     """Unless the new axis is the last, eager concatenates along the next and splits that."""
     axis, sizes = given["dim"] % result.dim(), Layout.of(result).sizes
@@ -248,7 +257,11 @@ _RULES: dict[str, Rule | None] = {
     **dict.fromkeys(("mvlgamma", "pow.Scalar", "float_power.Scalar"), _always_contiguous),
     **dict.fromkeys(("clone", "_to_copy", "flip", "sort", "nan_to_num"), _like_first),
     **dict.fromkeys(("hardtanh", "relu6", "deg2rad", "rad2deg", "_conj_physical"), _like_first),
-    "cat": _in_suggested_format,
+    **dict.fromkeys(("log_sigmoid_forward", "nll_loss2d_forward", "normal"), _always_contiguous),
+    **dict.fromkeys(("cat", "channel_shuffle"), _in_suggested_format),
+    **dict.fromkeys(("reflection_pad3d", "replication_pad3d"), _in_suggested_format),
+    "floor_divide": _elementwise,
+    "index_fill": _like_first,
     "stack": _stacked,
     "roll": _rolled,
     "index.Tensor": _indexed,
@@ -268,4 +281,6 @@ def _rule(operator: Operator) -> Rule | None:
         return _like_first
     if name.lstrip("_").startswith("upsample_") and not name.endswith("_backward"):
         return _in_suggested_format
+    if name.lstrip("_").startswith("native_batch_norm") and not name.endswith("_backward"):
+        return _batch_normalized
     return _elementwise if torch.Tag.pointwise in operator.tags else None

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from programs.arguments import LAYOUTS, Argument
-from support import assert_matches, assert_same_aliasing
+from support import assert_matches, assert_same_aliasing, via_backend
 
 import ferrule
 from ferrule import _compat, _layouts
@@ -28,6 +28,8 @@ CALLS = {
     aten.roll.default: lambda x, y: [x, [1], [1]],
     aten.cat.default: lambda x, y: [[x, y], 1],
     aten.stack.default: lambda x, y: [[x, y], 0],
+    aten.floor_divide.default: lambda x, y: [x, y],
+    aten.index_fill.int_Scalar: lambda x, y: [x, 0, ROWS, 1],
 }
 ROWS, GRID = torch.zeros(3, dtype=torch.int64), torch.zeros(3, 2, dtype=torch.int64).T
 INDICES = [[ROWS], [None, ROWS], [GRID], [None, GRID], [ROWS, GRID], [GRID, None, ROWS], [ROWS[0]]]
@@ -68,6 +70,48 @@ def test_indexed_results_keep_the_order_of_their_axes(dynamic):
         args = x, torch.tensor(mask), GRID
         assert_matches(fast(*args), function(*args))
         assert_same_aliasing(fast(*args), function(*args))
+
+
+def normalized(x):
+    return F.batch_norm(x, torch.zeros(x.shape[1]), torch.ones(x.shape[1]))
+
+
+MISJUDGED = {
+    "index_fill": lambda x: x.index_fill(0, ROWS, 1),
+    "floor_divide": lambda x: x // 2,
+    "batch_norm": normalized,
+    "instance_norm": F.instance_norm,
+    "logsigmoid": F.logsigmoid,
+    "normal": lambda x: torch.normal(x, x * 0),
+    "nll_loss": lambda x: F.nll_loss(x[..., 0], (x[:, 0, ..., 0] > 0).long(), reduction="none"),
+    "channel_shuffle": lambda x: F.channel_shuffle(x, 2),
+    "reflection": lambda x: F.pad(x, [1] * 6, "reflect"),
+    "replication": lambda x: F.pad(x, [1] * 6, "replicate"),
+}
+
+
+@pytest.mark.parametrize("name", MISJUDGED)
+def test_results_of_permuted_arguments_with_gaps(name):
+    reversed_axes = torch.randn(2, 3, 3, 4, 3).permute(4, 3, 2, 1, 0)[1:]
+    channels_last = torch.randn(2, 3, 3, 2, 6).movedim(-1, 1)[:, :4]
+    function = MISJUDGED[name]
+    for x in (reversed_axes, channels_last):
+        fast = ferrule.optimize(lambda x: function(x), (x,))
+        assert_matches(fast(x), function(x))
+        assert_same_aliasing(fast(x), function(x))
+
+
+def test_training_through_a_batch_norm_between_transposes():
+    def function(x, weight):
+        mean, variance = torch.zeros(4), torch.ones(4)
+        normal = F.batch_norm(x.transpose(1, 2), mean, variance, training=True)
+        return F.logsigmoid(normal).transpose(1, 2) @ weight + normal.transpose(1, 2) @ weight
+
+    args = torch.randn(3, 5, 4, requires_grad=True), torch.randn(4, 2, requires_grad=True)
+    seed = torch.randn(3, 5, 2)
+    actual, expected = via_backend(function)(*args), function(*args)
+    assert_matches(actual, expected)
+    assert_matches(*(torch.autograd.grad(y, args, seed) for y in (actual, expected)))
 
 
 def after_elements(x):
