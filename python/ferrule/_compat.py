@@ -54,7 +54,7 @@ def _repair_true_division() -> None:
 
     It is removed for the whole process, since Dynamo traces with it before it calls a backend.
     """
-    shortcuts = getattr(fake_impls, "get_fast_op_impls", dict)()
+    shortcuts: dict[Operator, Any] = getattr(fake_impls, "get_fast_op_impls", dict)()
     if aten.div.Tensor not in shortcuts:
         return
     with without_modes():
