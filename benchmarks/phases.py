@@ -138,7 +138,7 @@ class TrainingField(Field):
 def prepare(plan: Plan) -> None:
     """Exports and compiles whatever later phases can take from disk. Nothing is timed."""
     readers = [name for name in plan.runners if RUNNERS[name].reads_onnx]
-    compilers = [name for name in plan.runners if name in ("inductor", "compile")]
+    compilers = [name for name in plan.runners if RUNNERS[name].uses_inductor]
     # One export serves every thread count.
     for names, part in [(readers, replace(plan, threads=plan.threads[:1])), (compilers, plan)]:
         _set_up_inductor_for(names)
@@ -241,7 +241,7 @@ def fields_of(wanted: Wanted) -> Iterator[tuple[Field, list[tuple[int, int]]]]:
 
 
 def _set_up_inductor_for(names: list[str]) -> None:
-    if {"inductor", "compile"}.intersection(names):
+    if any(name in RUNNERS and RUNNERS[name].uses_inductor for name in names):
         _set_up_inductor()
 
 

@@ -20,6 +20,8 @@ from benchmarks.targets import (
 TITLES = {
     "eager": "eager",
     "inductor": "Inductor, frozen",
+    "autotune": "max-autotune",
+    "aoti": "AOTInductor",
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
     "scipy": "SciPy",

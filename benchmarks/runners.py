@@ -7,6 +7,7 @@ import functools
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,7 @@ class Runner:
     any_batch: bool = False  # whether the result serves other batch sizes too
     any_threads: bool = False
     reads_onnx: bool = False
+    uses_inductor: bool = False
 
 
 def use_compile_caches(folder: Path) -> None:
@@ -63,11 +65,30 @@ def _eager(workload: Workload, batch: int) -> Call:
     return torch.inference_mode()(workload.module.__call__)
 
 
-def _inductor(workload: Workload, batch: int, *, freezing: bool) -> Call:
+def _inductor(workload: Workload, batch: int, *, freezing: bool, mode: str | None = None) -> Call:
     from torch._inductor import config
 
     config.freezing = freezing
-    return torch.compile(workload.module)
+    return torch.compile(workload.module, mode=mode)
+
+
+def _aot_inductor(workload: Workload, batch: int) -> Call:
+    """The number of threads is compiled in, so each has a package of its own."""
+    name = f"{workload.entry.name}-{batch}x{workload.entry.size}-{torch.get_num_threads()}"
+    vectors = torch.backends.cpu.get_cpu_capability()
+    path = CACHE / f"aoti-{vectors}-torch{torch.__version__}" / f"{name}.pt2"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        program = torch.export.export(workload.module, (workload.inputs(batch),))
+        draft = path.with_suffix(f".{os.getpid()}.pt2")
+        # The shared cache would keep two more copies of the weights.
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder
+            torch._inductor.aoti_compile_and_package(
+                program, package_path=str(draft), inductor_configs={"freezing": True}
+            )
+        draft.rename(path)
+    return torch._inductor.aoti_load_package(str(path), run_single_threaded=True)
 
 
 def _onnxruntime(workload: Workload, batch: int) -> Call:
@@ -130,11 +151,15 @@ def _backend(workload: Workload, batch: int) -> Call:
 
 RUNNERS = {
     "eager": Runner(_eager, any_batch=True, any_threads=True),
-    "inductor": Runner(functools.partial(_inductor, freezing=True)),
+    "inductor": Runner(functools.partial(_inductor, freezing=True), uses_inductor=True),
+    "autotune": Runner(
+        functools.partial(_inductor, freezing=True, mode="max-autotune"), uses_inductor=True
+    ),
+    "aoti": Runner(_aot_inductor, uses_inductor=True),
     "onnxruntime": Runner(_onnxruntime, reads_onnx=True),
     "openvino": Runner(_openvino, reads_onnx=True),
     "optimize": Runner(_optimize, any_threads=True),
     "dynamic": Runner(_optimize_dynamic, any_batch=True, any_threads=True),
     "backend": Runner(_backend),
-    "compile": Runner(functools.partial(_inductor, freezing=False)),
+    "compile": Runner(functools.partial(_inductor, freezing=False), uses_inductor=True),
 }

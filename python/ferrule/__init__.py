@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ferrule._stored.arrays import SparseArrays
     from ferrule._stored.loaded import LoadedModel, load
     from ferrule._stored.reserved import write_weights
+    from ferrule._tuning.tuner import Tuning
     from ferrule._verify import verify
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "LoadedModel",
     "Module",
     "SparseArrays",
+    "Tuning",
     "UnsupportedError",
     "accelerate",
     "decelerate",
@@ -41,6 +43,7 @@ _LAZY = {
     "LoadedModel": "ferrule._stored.loaded",
     "Module": "ferrule._module",
     "SparseArrays": "ferrule._stored.arrays",
+    "Tuning": "ferrule._tuning.tuner",
     "accelerate": "ferrule._accelerate.patch",
     "decelerate": "ferrule._accelerate.patch",
     "explain": "ferrule._explain",

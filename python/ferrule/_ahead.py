@@ -24,7 +24,8 @@ def compile_ahead(specializer: Specializer, examples: Sequence[Any]) -> list[Cap
         if sizes == contract.sizes:
             break
         try:
-            variant = specializer.compile(_dynamic_shapes.with_sizes(examples, sizes))
+            call = _dynamic_shapes.with_sizes(examples, sizes)
+            variant = specializer.compile(call, is_made_up=True)
             general = sizes
             break
         except UnsupportedError:
@@ -34,7 +35,7 @@ def compile_ahead(specializer: Specializer, examples: Sequence[Any]) -> list[Cap
     single = _dynamic_shapes.single_batch_sizes(contract, general)
     if single is not None and single not in (contract.sizes, general):
         with contextlib.suppress(Error):  # a call with these sizes would report it
-            specializer.compile(_dynamic_shapes.with_sizes(examples, single))
+            specializer.compile(_dynamic_shapes.with_sizes(examples, single), is_made_up=True)
     return [first, variant]
 
 

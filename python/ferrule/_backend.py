@@ -22,6 +22,7 @@ from ferrule._capture import Model
 from ferrule._contract import Contract
 from ferrule._errors import Error
 from ferrule._specializer import Specializer
+from ferrule._tuning.tuner import Tuner
 from ferrule._variant import MISS
 from ferrule._weights import Weights
 
@@ -40,10 +41,12 @@ def backend(
         "fallback": True,
         "freeze": False,
         "precision": None,
+        "tune": False,
         **(options or {}),
     }
     try:
         _options.check(**settings)
+        tuner = Tuner.of(settings["tune"])
         if mode not in (None, "default"):
             raise Error(f"mode={mode!r} is not available; pass options instead")
         if _training.is_needed(module):
@@ -52,12 +55,12 @@ def backend(
                     f"precision={settings['precision']!r} is for inference; call the model under "
                     "torch.no_grad(), or train it under torch.autocast"
                 )
-            return _training.compile_graph(module, example_inputs, settings["fallback"])
+            return _training.compile_graph(module, example_inputs, settings["fallback"], tuner)
     except Error as error:
         return _raising(error)
     _float_arithmetic.preserve(module)
     fallback, freeze, precision = settings["fallback"], settings["freeze"], settings["precision"]
-    return _Graph(module, example_inputs, fallback, freeze, precision).call
+    return _Graph(module, example_inputs, fallback, freeze, precision, tuner).call
 
 
 def _raising(error: Error) -> Callable[..., Any]:
@@ -75,10 +78,12 @@ class _Graph:
         fallback: bool,
         freeze: bool,
         precision: str | None,
+        tuner: Tuner | None,
     ) -> None:
         self._module = module
         self._fallback = fallback
         self._precision = precision
+        self._tuner = tuner
         nodes = [node for node in module.graph.nodes if node.op == "placeholder"]
         self._names = [_compat.placeholder_name(node) for node in nodes]
         self._dims = _dynamic_shapes.of_graph(nodes, examples)
@@ -151,7 +156,9 @@ class _Graph:
 
         names, dims = [self._names[i] for i in live], [self._dims[i] for i in live]
         contract = Contract(names, [args[i] for i in live], dims)
-        model = Model(function, weights, from_dynamo=True, precision=self._precision)
+        model = Model(
+            function, weights, from_dynamo=True, precision=self._precision, tuner=self._tuner
+        )
         return Specializer(model, contract, self._fallback)
 
 

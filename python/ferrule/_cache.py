@@ -1,4 +1,4 @@
-"""The disk cache of compiled programs.
+"""The disk cache of compiled programs, and of the records of tuning.
 
 An entry appears by one atomic rename, so readers need no lock and a kill leaves at most a
 temporary file. Programs carry their own checksum. Any failure here costs only speed.
@@ -18,7 +18,7 @@ _DEFAULT_BYTES = 1 << 30
 _STALE_SECONDS = 3600
 _TAG_BYTES = 16
 # Only files with these names are ever deleted, whatever else the folder holds.
-_ENTRY = re.compile(r"[0-9a-f]{64}\.program")
+_ENTRY = re.compile(r"[0-9a-f]{64}\.(program|tuning)")
 _TEMPORARY = re.compile(r"[0-9a-f]{64}\.\w+\.partial")
 
 
@@ -26,10 +26,10 @@ def key(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()
 
 
-def read(name: str) -> bytes | None:
+def read(name: str, kind: str = "program") -> bytes | None:
     if _limit() == 0:
         return None
-    path = _folder() / f"{name}.program"
+    path = _folder() / f"{name}.{kind}"
     try:
         data = path.read_bytes()
     except OSError:
@@ -39,7 +39,7 @@ def read(name: str) -> bytes | None:
     return data[_TAG_BYTES:] if data.startswith(_tag(name)) else None
 
 
-def write(name: str, data: bytes) -> None:
+def write(name: str, data: bytes, kind: str = "program") -> None:
     limit, folder, data = _limit(), _folder(), _tag(name) + data
     if len(data) > limit:
         return
@@ -50,7 +50,7 @@ def write(name: str, data: bytes) -> None:
         try:
             with os.fdopen(descriptor, "wb") as file:
                 file.write(data)
-            os.replace(temporary, folder / f"{name}.program")
+            os.replace(temporary, folder / f"{name}.{kind}")
         finally:
             Path(temporary).unlink(missing_ok=True)
         _trim(folder, limit)
@@ -58,16 +58,17 @@ def write(name: str, data: bytes) -> None:
 
 def status() -> dict[str, str | int | bool]:
     """Where the cache is, what it holds and whether it can grow. Creates nothing."""
-    folder, sizes = _folder().absolute(), []
+    folder, sizes = _folder().absolute(), {}
     with contextlib.suppress(OSError):
         for path in folder.iterdir():
             with contextlib.suppress(OSError):
-                sizes += [path.stat().st_size] if _ENTRY.fullmatch(path.name) else []
+                if _ENTRY.fullmatch(path.name):
+                    sizes[path] = path.stat().st_size
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     return {
         "folder": str(folder),
-        "programs": len(sizes),
-        "bytes": sum(sizes),
+        "programs": sum(path.suffix == ".program" for path in sizes),
+        "bytes": sum(sizes.values()),
         "limit": _limit(),
         "writable": os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK),
     }

@@ -30,6 +30,7 @@ from ferrule._sparse.primitives import enter
 from ferrule._sparse.traced import Sighting, Traced
 from ferrule._stride_uses import StrideUses
 from ferrule._trace import Call, Value, find, live_calls
+from ferrule._tuning.tuner import Tuner
 from ferrule._weights import SparseWeight, Weight, Weights, flaw
 
 # Tracing changes state that belongs to the process, and to a model's one private copy.
@@ -44,6 +45,7 @@ class Model:
     lowerings: _lowering.Lowerings = field(default_factory=_lowering.registered)
     from_dynamo: bool = False  # which passes a float that varies as a tensor
     precision: str | None = None
+    tuner: Tuner | None = None
 
 
 @dataclass

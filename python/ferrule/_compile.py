@@ -53,11 +53,12 @@ def build(
     progress: Progress,
     dump_root: str | None = None,
     isa: str | None = None,
+    choices: str = "",
 ) -> bytes:
     """`code_at` gives the user's code at a location that the text mentions, for refusals."""
-    isa = isa or _best_for(text)
+    isa = isa or best_for(text)
     with public_errors():
-        name = _cache.key(text, _native.compiler_id(), isa)
+        name = _cache.key(text, _native.compiler_id(), isa, choices)
         dump = _dump(dump_root or os.environ.get("FERRULE_DUMP"), name, text)
         if dump is None and (data := _cache.read(name)) is not None:
             with contextlib.suppress(_native.BadProgram):
@@ -70,6 +71,7 @@ def build(
                 threads=torch.get_num_threads(),
                 dump_folder=dump,
                 progress=progress.compiled,
+                choices=choices,
             )
         except _native.Unsupported as error:
             causes = [_cause(line, code_at) for line in str(error).splitlines()]
@@ -97,7 +99,7 @@ def instruction_set() -> str:
     return chosen
 
 
-def _best_for(text: str) -> str:
+def best_for(text: str) -> str:
     """FERRULE_ISA names an instruction set without its extensions."""
     isa = instruction_set()
     extension = None if os.environ.get("FERRULE_ISA") else _extensions.useful(text, isa)

@@ -34,6 +34,7 @@ from ferrule._spawning import keep_for_child
 from ferrule._specializer import Specializer
 from ferrule._stored.calls import StoredSignature
 from ferrule._stored.registration import restore
+from ferrule._tuning.tuner import Tuner, Tuning
 from ferrule._variant import MISS
 
 _Tensor = torch.Tensor
@@ -114,6 +115,11 @@ class Module(Exposing):
     def load_weights(self, path: str | os.PathLike[str], strict: bool = True) -> Any:
         """`load_state_dict` for a safetensors file, which may hold one name of a tied weight."""
         return self.load_state_dict(_state_dict.read(path, self._specializer), strict)
+
+    def tuning_results(self) -> list[Tuning]:
+        """What `tune` has gained, for each program in the order of their compiles."""
+        tuner = self._specializer.model.tuner
+        return [] if tuner is None else list(tuner.results)
 
     def _guarded(self, leaves: Sequence[Any] | None, args: Any, kwargs: Any) -> Any:
         call = functools.partial(self._run, leaves, args, kwargs)
@@ -199,6 +205,7 @@ class Module(Exposing):
                 model = model_of(snapshot, self._signature, weights)
                 model.lowerings = specializer.model.lowerings
                 model.precision = specializer.model.precision
+                model.tuner = copy.deepcopy(specializer.model.tuner)
                 origin = dataclasses.replace(origin, model=snapshot.model)
             other = memo[id(self)] = Module(self._signature, specializer.duplicate(model), origin)
         other._add(copy.deepcopy(self._additions(_OWN), memo))
@@ -224,7 +231,7 @@ def optimize(
     fallback: bool = False,
     target: str = "cpu",
     precision: str | None = None,
-    tune: bool = False,
+    tune: bool | float = False,
 ) -> Module:
     """Compiles a module, function or ExportedProgram for inference.
 
@@ -232,7 +239,8 @@ def optimize(
     `dynamic_shapes` lets vary: it takes what `torch.export.export` takes, or True for every size.
     The weights are copied, so later changes to the model have no effect. Those of a model on the
     meta device, or of fake tensors, are supplied later. `precision` may be "bf16" or "int8", which
-    trades accuracy for speed and size in the products with weights.
+    trades accuracy for speed and size in the products with weights. `tune` is True, or a budget in
+    seconds, to measure other schedules on the example and keep the fastest.
 
     Raises UnsupportedError if the model cannot be compiled exactly, unless `fallback` is true.
     """
@@ -240,6 +248,7 @@ def optimize(
     with _compat.real_tensors():
         example = Example(model, args, kwargs, dynamic_shapes)
         example.model.precision = precision
+        example.model.tuner = Tuner.of(tune)
         specializer = Specializer(example.model, example.contract, fallback)
         try:
             calls = [variant.call for variant in compile_ahead(specializer, example.on_cpu())]

@@ -74,12 +74,17 @@ def compile(
     threads: int = 1,
     dump_folder: str | None = None,
     progress: Callable[[int, int], object] | None = None,
+    choices: str = "",
 ) -> bytes:
     """Compiles graph text to a checksummed program. Loads the compiler.
 
-    The result depends only on `graph`, `isa` and `compiler_id()`. `progress(done, total)` is
-    called on this thread; an exception from it, or Ctrl-C, stops the compile.
+    The result depends only on `graph`, `isa`, `choices` and `compiler_id()`.
+    `progress(done, total)` is called on this thread; an exception from it, or Ctrl-C, stops the
+    compile.
     """
+
+def offer(graph: str, isa: str, choices: str, /) -> str:
+    """What else could be chosen. src/kernel/choices.h describes both texts. Loads the compiler."""
 
 @final
 class Host:

@@ -7,7 +7,7 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "freeze": (False, True),
     "target": ("cpu",),
     "precision": (None, "bf16", "int8"),
-    "tune": (False,),
+    "tune": (False, True),
 }
 
 
@@ -15,6 +15,13 @@ def check(**options: object) -> None:
     for name, value in options.items():
         if name not in _CHOICES:
             raise Error(f"unknown option {name!r}; the options are {', '.join(_CHOICES)}")
-        if value not in _CHOICES[name]:
+        if name == "tune":
+            _check_budget(value)
+        elif value not in _CHOICES[name]:
             choices = " or ".join(map(repr, _CHOICES[name]))
             raise Error(f"{name}={value!r} is not available in this version; use {choices}")
+
+
+def _check_budget(value: object) -> None:
+    if not (isinstance(value, int | float) and value >= 0):
+        raise Error(f"tune={value!r} is not valid; use True, False or a number of seconds")

@@ -34,8 +34,12 @@ class Progress:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        self.close()
+
+    def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+            self._bar = None
 
     def traced(self) -> None:
         if self._bar is not None:
@@ -44,6 +48,12 @@ class Progress:
     def compiled(self, done: int, total: int) -> None:
         if self._bar is not None:
             self._show(f"compiling, {done} of {total} kernels", 0)
+
+    def tuned(self, done: int, total: int) -> None:
+        if self._bar is not None:
+            self._bar.bar_format = "ferrule: {desc} |{bar}| {n} of {total} candidates [{elapsed}]"
+            self._bar.n, self._bar.total, self._bar.last_print_n = done, total, 0
+            self._show("tuning", 0)
 
     def _show(self, text: str, steps: int) -> None:
         self._bar.set_description_str(text, refresh=False)

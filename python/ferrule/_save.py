@@ -209,7 +209,8 @@ class _Contents:
 
 def _code(variant: Variant, isa: str) -> bytes:
     with Progress() as progress:
-        return _compile.build(variant.recipe.text, lambda location: "", progress, isa=isa)
+        text, choices = variant.recipe.text, variant.choices.get(isa, "")
+        return _compile.build(text, lambda location: "", progress, isa=isa, choices=choices)
 
 
 def _producer() -> str:

@@ -16,7 +16,8 @@ from ferrule._progress import Progress
 from ferrule._random import Seed
 from ferrule._sparse.form import Form, arrays_of, is_sparse
 from ferrule._split import SplitProgram
-from ferrule._variant import MISS, CapturedVariant, Variant
+from ferrule._tuning.tuner import Tuner, skip
+from ferrule._variant import MISS, CapturedVariant, UndrawnSeed, Variant
 from ferrule._weights import Weight
 from ferrule._witness import Witness
 
@@ -58,10 +59,15 @@ class Specializer:
             self.contract.check(leaves)
             raise Error(str(error)) from None
 
-    def compile(self, leaves: Sequence[Any]) -> CapturedVariant:
-        """Adds a program for calls like this one. Raises UnsupportedError."""
+    def compile(self, leaves: Sequence[Any], *, is_made_up: bool = False) -> CapturedVariant:
+        """Adds a program for calls like this one. Raises UnsupportedError.
+
+        Tuning runs the call, which a loop might never finish on values that are made up.
+        """
         with self.lock, Progress() as progress, _compile.public_errors():
             variant = self._compile(leaves, progress, self._fallback)
+            if self.model.tuner is not None and not is_made_up:
+                self._tune(self.model.tuner, variant, leaves, progress)
             self._add(variant)
             return variant
 
@@ -179,6 +185,22 @@ class Specializer:
                     raise attempts[0][1] from None
                 return self._split(*attempts[0], progress)
             native -= refused
+
+    def _tune(
+        self, tuner: Tuner, variant: Variant, leaves: Sequence[Any], progress: Progress
+    ) -> None:
+        if not variant.is_whole:
+            return skip("part of it runs in PyTorch")
+        if variant.absent():
+            return skip("its weights have no values yet")
+        self.packings.prepare(variant)
+        text, store = variant.recipe.text, self.packings.store
+        inputs = variant.inputs(leaves, UndrawnSeed())
+        assert inputs is not None
+        if choices := tuner.choose(text, store, inputs, variant.recipe.written, progress):
+            code = _compile.build(text, lambda location: "", progress, choices=choices)
+            variant.code, variant.program = {text: code}, _native.Program(code, store)
+            variant.choices = {_compile.best_for(text): choices}
 
     def _variant(
         self, captured: Capture, program: _native.Program | SplitProgram

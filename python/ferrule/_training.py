@@ -12,6 +12,7 @@ from ferrule._compat_operators import aten
 from ferrule._contract import Contract
 from ferrule._errors import FALLBACK_REMEDY, Cause, describe, refusal, summary
 from ferrule._specializer import VARIANT_LIMIT, Specializer
+from ferrule._tuning.tuner import Tuner
 from ferrule._variant import MISS
 from ferrule._weights import Weights
 
@@ -30,9 +31,11 @@ def is_needed(module: Module) -> bool:
     )
 
 
-def compile_graph(module: Module, examples: Sequence[Any], fallback: bool) -> Callable[..., Any]:
+def compile_graph(
+    module: Module, examples: Sequence[Any], fallback: bool, tuner: Tuner | None
+) -> Callable[..., Any]:
     """Raises UnsupportedError if the gradients cannot be traced and there is no fallback."""
-    training = _Training(fallback)
+    training = _Training(fallback, tuner)
     try:
         function = _compat_autograd.differentiate(
             module, examples, training.forward, training.backward, training.partitioned
@@ -68,9 +71,9 @@ def _let_views_copy(module: Module) -> None:
 
 
 class _Training:
-    def __init__(self, fallback: bool) -> None:
+    def __init__(self, fallback: bool, tuner: Tuner | None) -> None:
         self.gradient_count = 0
-        self._fallback = fallback
+        self._fallback, self._tuner = fallback, tuner
         self._moved: dict[str, int] = {}  # the innermost axis of the saved tensors that get one
 
     def partitioned(self, backward: Module) -> None:
@@ -93,7 +96,7 @@ class _Training:
                 values[position] = _saved_layouts.with_innermost(values[position], axis)
             return values
 
-        stage = _Stage(function, _placeholders(module), self._fallback)
+        stage = _Stage(function, _placeholders(module), self._fallback, self._tuner)
 
         def call(args: list[Any]) -> list[Any]:
             # Autograd would give a view the history of its base, even one made by `detach`.
@@ -134,18 +137,22 @@ class _Training:
                 args[i] = _saved_layouts.as_traced(args[i], _compat.example_value(nodes[i]))
             return pruned.forward(*args)
 
-        return _Stage(function, nodes, self._fallback)
+        return _Stage(function, nodes, self._fallback, self._tuner)
 
 
 class _Stage:
     """The forward or the backward. Its casts are already explicit, so autocast must stay out."""
 
     def __init__(
-        self, function: Callable[[Sequence[Any]], Any], nodes: list[torch.fx.Node], fallback: bool
+        self,
+        function: Callable[[Sequence[Any]], Any],
+        nodes: list[torch.fx.Node],
+        fallback: bool,
+        tuner: Tuner | None,
     ) -> None:
         self._function = function
         self._nodes = nodes
-        self._fallback = fallback
+        self._fallback, self._tuner = fallback, tuner
         # A contract lets only tensors and integers vary.
         self._constants = [
             position
@@ -165,6 +172,6 @@ class _Stage:
             self._specializers.clear()
         names = [node.name for node in self._nodes]
         contract = Contract(names, args, _dynamic_shapes.of_graph(self._nodes, args))
-        model = Model(self._function, Weights(live=True), from_dynamo=True)
+        model = Model(self._function, Weights(live=True), from_dynamo=True, tuner=self._tuner)
         specializer = self._specializers[key] = Specializer(model, contract, self._fallback)
         return specializer

@@ -22,7 +22,7 @@ _Self = TypeVar("_Self", bound="Variant")
 _increment_version = torch.autograd.graph.increment_version
 
 
-class _UndrawnSeed(Seed):
+class UndrawnSeed(Seed):
     """Leaves torch's generator as it is."""
 
     def get(self) -> torch.Tensor:
@@ -41,6 +41,7 @@ class Variant:
         self.recipe = recipe
         self.program = program
         self.code = code  # by graph text
+        self.choices: Mapping[str, str] = {}  # of tuning, by instruction set
         self.is_whole = not isinstance(program, SplitProgram)
         self.streams = recipe.streams
         self.adopt(weights)
@@ -93,7 +94,7 @@ class Variant:
 
     def accepts(self, leaves: Sequence[Any]) -> bool:
         """Whether the program is whole and fits the call. Nothing runs."""
-        inputs = self.inputs(leaves, _UndrawnSeed())
+        inputs = self.inputs(leaves, UndrawnSeed())
         program = self.program
         return (
             inputs is not None and not isinstance(program, SplitProgram) and program.accepts(inputs)

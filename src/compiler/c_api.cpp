@@ -45,6 +45,7 @@ CompileOptions convert(const ferrule_compiler_options& given) {
   options.cpu.target = parseTarget(required(given.isa, "isa"));
   options.cpu.threads = given.threads;
   if (given.dump_folder != nullptr) options.dumpFolder = given.dump_folder;
+  if (given.choices != nullptr) options.choices = given.choices;
   if (given.progress != nullptr) {
     options.cpu.progress = [given](size_t done, size_t total) {
       if (given.progress(given.context, done, total) != 0) {
@@ -69,6 +70,16 @@ ferrule_status ferrule_compiler_compile(const char* graph, size_t graph_size,
     const auto bytes = runtime::serialize(compile(text, convert(*required(options, "options"))));
     *required(program_size, "program_size") = bytes.size();
     *program = handOver(bytes);
+  });
+}
+
+ferrule_status ferrule_compiler_offer(const char* graph, size_t graph_size,
+                                      const ferrule_compiler_options* options, char** offers,
+                                      char** message) {
+  return guarded(message, [&] {
+    *required(offers, "offers") = nullptr;
+    const std::string_view text(required(graph, "graph"), graph_size);
+    *offers = handOver(offerChoices(importGraph(text), convert(*required(options, "options"))));
   });
 }
 

@@ -20,6 +20,8 @@ typedef struct ferrule_compiler_options {
   /* NULL, or called on the calling thread. Any result but 0 ends in FERRULE_CANCELLED. */
   int (*progress)(void* context, size_t done, size_t total);
   void* context;
+  /* NULL, or what tuning has picked; see kernel/choices.h. */
+  const char* choices;
 } ferrule_compiler_options;
 
 /* Compiles graph text to the bytes that ferrule_program_load takes. Malformed input gives
@@ -28,6 +30,11 @@ FERRULE_API ferrule_status ferrule_compiler_compile(const char* graph, size_t gr
                                                     const ferrule_compiler_options* options,
                                                     char** program, size_t* program_size,
                                                     char** message);
+
+/* Lists what tuning could pick for the graph, as kernel/choices.h describes. */
+FERRULE_API ferrule_status ferrule_compiler_offer(const char* graph, size_t graph_size,
+                                                  const ferrule_compiler_options* options,
+                                                  char** offers, char** message);
 
 /* The names of the operator table, one on each line. */
 FERRULE_API ferrule_status ferrule_compiler_operators(char** names, char** message);

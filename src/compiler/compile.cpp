@@ -37,7 +37,8 @@ class Dumper {
 };
 
 std::vector<kernel::Launch> scheduleAll(const Graph& graph, const kernel::Plan& plan,
-                                        const Target& target, kernel::Library& library) {
+                                        const Target& target, kernel::Library& library,
+                                        kernel::Choices& choices) {
   // The number of threads follows the entry's symbols, and the prepare entry has none.
   const auto threadsAfter = [](size_t symbols) {
     return Expr::symbol(static_cast<int>(symbols), 1, Expr::kUnbounded, 4);
@@ -45,9 +46,11 @@ std::vector<kernel::Launch> scheduleAll(const Graph& graph, const kernel::Plan& 
   const std::unique_ptr<kernel::Sparsifier> sparsifier = codegen::makeSparsifier();
   std::vector<kernel::Launch> launches;
   launches.reserve(plan.kernels.size());
+  int step = 0;
   for (const kernel::Kernel& kernel : plan.kernels) {
     const Expr threads = threadsAfter(kernel.prepares ? 0 : graph.symbols.size());
-    launches.push_back(schedule({plan, target, library, threads, *sparsifier}, kernel));
+    launches.push_back(schedule({plan, target, library, threads, *sparsifier, choices, step}, kernel));
+    step += kernel.prepares ? 0 : 1;
   }
   return launches;
 }
@@ -66,8 +69,9 @@ runtime::Program compileGraph(Graph graph, const CompileOptions& options, Dumper
   dump("plan", [&](std::ostream& out) { out << plan; });
 
   kernel::Library library;
+  kernel::Choices choices(options.choices);
   const std::vector<kernel::Launch> launches =
-      scheduleAll(graph, plan, options.cpu.target, library);
+      scheduleAll(graph, plan, options.cpu.target, library, choices);
   dump("kernels", [&](std::ostream& out) { out << join(library.functions(), "\n"); });
 
   runtime::Program program = assemble(graph, plan, launches);
@@ -86,6 +90,14 @@ runtime::Program compileGraph(Graph graph, const CompileOptions& options, Dumper
 runtime::Program compile(Graph graph, const CompileOptions& options) {
   Dumper dump(options.dumpFolder);
   return compileGraph(std::move(graph), options, dump);
+}
+
+std::string offerChoices(Graph graph, const CompileOptions& options) {
+  graph = passes::runAll(std::move(graph), {}, narrowLeft(options.cpu.target));
+  kernel::Library library;
+  kernel::Choices choices(options.choices);
+  scheduleAll(graph, kernel::makePlan(graph), options.cpu.target, library, choices);
+  return choices.offered();
 }
 
 runtime::Program compile(std::string_view graphText, const CompileOptions& options) {

@@ -14,9 +14,14 @@ struct CompileOptions {
   codegen::CpuOptions cpu;
   /// If not empty, a folder that receives the text of each IR.
   std::string dumpFolder = {};
+  /// What tuning has picked, as `kernel::Choices` reads it.
+  std::string choices = {};
 };
 
 runtime::Program compile(Graph graph, const CompileOptions& options);
 runtime::Program compile(std::string_view graphText, const CompileOptions& options);
+
+/// What tuning could pick next, as `kernel::Choices::offered` writes it. No code is generated.
+std::string offerChoices(Graph graph, const CompileOptions& options);
 
 }  // namespace ferrule

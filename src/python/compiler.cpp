@@ -17,6 +17,7 @@ std::string compilerPath() { return os::besideExtension("libferrule_compiler.so"
 
 struct Compiler {
   decltype(&ferrule_compiler_compile) compile = nullptr;
+  decltype(&ferrule_compiler_offer) offer = nullptr;
   decltype(&ferrule_compiler_operators) operators = nullptr;
   decltype(&ferrule_compiler_query_schemas) querySchemas = nullptr;
   decltype(&ferrule_compiler_free) free = nullptr;
@@ -30,6 +31,7 @@ struct Compiler {
       if (function == nullptr) failInstallation(state, compilerPath() + " lacks " + name);
     };
     find(compile, "ferrule_compiler_compile");
+    find(offer, "ferrule_compiler_offer");
     find(operators, "ferrule_compiler_operators");
     find(querySchemas, "ferrule_compiler_query_schemas");
     find(free, "ferrule_compiler_free");
@@ -67,9 +69,9 @@ PyObject* compile(PyObject* module, PyObject* arguments, PyObject* keywords) {
     Progress progress;
     ferrule_compiler_options options{
         .threads = 1, .progress = reportProgress, .context = &progress};
-    parse(arguments, keywords, "Us|$iOO:compile",
-          {"graph", "isa", "threads", "dump_folder", "progress", nullptr}, &graphObject,
-          &options.isa, &options.threads, &folder, &progress.callback);
+    parse(arguments, keywords, "Us|$iOOs:compile",
+          {"graph", "isa", "threads", "dump_folder", "progress", "choices", nullptr}, &graphObject,
+          &options.isa, &options.threads, &folder, &progress.callback, &options.choices);
     Py_ssize_t graphSize = 0;
     const char* graph = check(PyUnicode_AsUTF8AndSize(graphObject, &graphSize));
     const std::string dumpFolder = folder == Py_None ? "" : toPath(folder);
@@ -87,6 +89,27 @@ PyObject* compile(PyObject* module, PyObject* arguments, PyObject* keywords) {
     state.check(status, message, compiler.free);
     const auto bytes = compiler.adopt(program);
     return own(PyBytes_FromStringAndSize(bytes.get(), static_cast<Py_ssize_t>(size)));
+  });
+}
+
+PyObject* offer(PyObject* module, PyObject* arguments) {
+  return guarded([&] {
+    PyObject* graphObject = nullptr;
+    ferrule_compiler_options options{.threads = 1};
+    parse(arguments, nullptr, "Uss:offer", {"", "", "", nullptr}, &graphObject, &options.isa,
+          &options.choices);
+    Py_ssize_t graphSize = 0;
+    const char* graph = check(PyUnicode_AsUTF8AndSize(graphObject, &graphSize));
+    const ModuleState& state = ModuleState::of(module);
+    const Compiler compiler(state);
+    char* offers = nullptr;
+    char* message = nullptr;
+    Gil gil;
+    gil.release();
+    const ferrule_status status = compiler.offer(graph, graphSize, &options, &offers, &message);
+    gil.acquire();
+    state.check(status, message, compiler.free);
+    return toPython(compiler.adopt(offers).get());
   });
 }
 

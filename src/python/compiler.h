@@ -6,6 +6,7 @@
 namespace ferrule::python {
 
 PyObject* compile(PyObject* module, PyObject* arguments, PyObject* keywords);
+PyObject* offer(PyObject* module, PyObject* arguments);
 PyObject* operators(PyObject* module, PyObject* unused);
 PyObject* querySchemas(PyObject* module, PyObject* arguments);
 PyObject* compilerId(PyObject* module, PyObject* unused);

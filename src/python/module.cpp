@@ -112,6 +112,7 @@ PyMODINIT_FUNC PyInit__native() {  // NOLINT(bugprone-reserved-identifier)
       method("compiler_id", compilerId, METH_NOARGS),
       method("operators", operators, METH_NOARGS),
       method("query_schemas", querySchemas, METH_VARARGS),
+      method("offer", offer, METH_VARARGS),
       method("compile", compile, METH_VARARGS | METH_KEYWORDS),
       PyMethodDef{},
   };

@@ -54,7 +54,7 @@ class Form:
             for index, rank in enumerate(ranks)
         ]
         model = Model(self._trace, frozen.weights, frozen.state, frozen.lowerings)
-        model.precision = frozen.options.precision
+        model.precision, model.tuner = frozen.options.precision, frozen.options.tuner
         self._specializer = _Specializer(model, Contract(labels, call.leaves, dims), frozen)
 
     def run(self, call: Call, finish: Callable[[Any], Any] | None) -> Any:

@@ -7,12 +7,14 @@ import torch
 from ferrule import _locks, _lowering
 from ferrule._packing import Packings
 from ferrule._snapshot import Snapshot
+from ferrule._tuning.tuner import Tuner
 from ferrule._weights import Weights
 
 
 class Options(NamedTuple):
     fallback: bool
     precision: str | None
+    tuner: Tuner | None
 
 
 class Frozen:

@@ -16,6 +16,7 @@ from ferrule._accelerate.accelerator import Accelerator
 from ferrule._accelerate.frozen import Options
 from ferrule._errors import Error
 from ferrule._exposed import Exposing
+from ferrule._tuning.tuner import Tuner
 from ferrule._variant import MISS
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
@@ -29,7 +30,7 @@ def accelerate(
     fallback: bool = False,
     target: str = "cpu",
     precision: str | None = None,
-    tune: bool = False,
+    tune: bool | float = False,
 ) -> _Model:
     """Makes the model's own `forward` and `generate` run compiled, and returns the same object.
 
@@ -40,7 +41,8 @@ def accelerate(
     _options.check(fallback=fallback, target=target, precision=precision, tune=tune)
     _check_type(model)
     parts = dict.fromkeys(_compat_transformers.models_in(model)) or [model]
-    accelerators = [Accelerator(part, Options(fallback, precision)) for part in parts]
+    options = Options(fallback, precision, Tuner.of(tune))
+    accelerators = [Accelerator(part, options) for part in parts]
     for module in (entry for accelerator in accelerators for entry in accelerator.entries):
         if isinstance(module, Exposing | torch.jit.ScriptModule):
             raise Error(f"a {type(module).__name__} is compiled already; accelerate its model")

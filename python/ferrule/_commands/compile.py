@@ -4,6 +4,7 @@ Loading a .pt2 can run code from it, as loading a pickle can, so compile only fi
 """
 
 import argparse
+import contextlib
 import importlib.util
 import os
 
@@ -29,6 +30,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("bf16", "int8"),
         help="of the products with weights; by default, the model's own",
     )
+    parser.add_argument(
+        "--tune",
+        metavar="SECONDS",
+        nargs="?",
+        type=_seconds,
+        const=True,
+        default=False,
+        help="measure other schedules on this machine and keep the fastest, within this budget",
+    )
 
 
 def main(options: argparse.Namespace) -> int:
@@ -42,7 +52,9 @@ def main(options: argparse.Namespace) -> int:
 
     program = exported.load(source)
     try:
-        fast = optimize(program, *program.example_inputs, precision=options.precision)
+        fast = optimize(
+            program, *program.example_inputs, precision=options.precision, tune=options.tune
+        )
     except UnsupportedError as error:  # its advice is about arguments of `optimize`
         raise Error(f"{source}: {describe(error._causes)}") from None
     fast.save(output, instruction_sets=options.isa and list(dict.fromkeys(options.isa)))
@@ -54,6 +66,13 @@ def _instruction_sets(text: str) -> list[str]:
     if unknown := [name for name in names if name not in _INSTRUCTION_SETS]:
         raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {_INSTRUCTION_SETS}")
     return names
+
+
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
 
 
 def _check_paths(source: str, output: str) -> None:

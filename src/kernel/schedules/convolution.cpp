@@ -63,7 +63,7 @@ class DepthwiseWriter {
   /// As many as fit beside one row of weights, evened out over the width.
   int64_t choosePixels() const {
     const int64_t spare = writer_.environment.target.vectorRegisters - 2 - conv_.taps.back();
-    const int64_t most = std::clamp<int64_t>(spare, 4, 14);
+    const int64_t most = writer_.choose("pixels", {std::clamp<int64_t>(spare, 4, 14), 4, 7});
     return width_.constant() ? ceilDiv(width_, ceilDiv(width_, most)).offset()
                              : std::min<int64_t>(most, 8);
   }

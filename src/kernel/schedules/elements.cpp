@@ -94,6 +94,26 @@ void finishRow(Writer& writer, Reg sums, const Span& columns,
   });
 }
 
+void prefetchRow(Writer& writer, const Span& columns,
+                 const std::function<std::vector<Expr>(const Expr& column)>& index) {
+  const Value anchor = writer.kernel.anchor;
+  const Stage& stage = writer.kernel.stages.front();
+  const int lanes = panelLanes(anchor->dtype());
+  writer.loop(Span::whole(ceilDiv(columns.length, lanes)), [&](const Expr& line) {
+    const Expr column = writer.let(columns.begin + line * lanes, columns.extent);
+    const std::vector<Expr> element = atIndex(writer.kernel.epilogueIndex, index(column));
+    writer.code.prefetch(writer.address(stage.destination, element), 1);
+    if (stage.value == anchor) return;
+    const Accesses accesses(writer.plan, writer.names, stage.value, element, stage.defines);
+    for (const Accesses::Read& read : accesses.reads) {
+      const bool large = product(read.value->sizes()).hint() >= product(anchor->sizes()).hint();
+      if (read.value != anchor && large && writer.isBound(read.offset)) {
+        writer.code.prefetch(writer.address(writer.plan.storageOf(read.value), read.index), 1);
+      }
+    }
+  });
+}
+
 Reg allocateZeros(Writer& writer, DType dtype, int64_t length) {
   const int lanes = panelLanes(dtype);
   const Reg zeros = writer.scratch(length, byteSize(dtype));

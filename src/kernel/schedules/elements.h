@@ -43,6 +43,10 @@ int chooseLanes(const Writer& writer, const Expr& extent, int vectors);
 void finishRow(Writer& writer, Reg sums, const Span& columns,
                const std::function<std::vector<Expr>(const Expr& column)>& index, Reg factor = {});
 
+/// Asks for the memory that `finishRow` will write, and for what it will read that is as large.
+void prefetchRow(Writer& writer, const Span& columns,
+                 const std::function<std::vector<Expr>(const Expr& column)>& index);
+
 /// This task's run of at least `length` zeros.
 Reg allocateZeros(Writer& writer, DType dtype, int64_t length);
 

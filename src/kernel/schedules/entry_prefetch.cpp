@@ -52,6 +52,8 @@ Lookahead::Lookahead(Writer& writer, const CompressedRows& matrix, const Batch& 
       product({dense->sizes().begin() + 1, dense->sizes().end()}) * byteSize(dense->dtype());
   scattered_ = code.constant(0, {DType::Bool});
   if (provablyLessEqual(rowBytes * matrix.columns, kCachedBytes)) return;
+  linesAhead_ = writer.choose("lines ahead", {kLinesAhead, 0, kLinesAhead / 3, kLinesAhead * 3});
+  if (linesAhead_ == 0) return;
   const auto [begin, end] = batch.entries;
   const auto farApart = [&] {
     const Reg last = indexAt(writer, matrix.coordinates, code.sub(end, code.integer(1)));
@@ -66,7 +68,7 @@ void Lookahead::prefetch(Reg entry, const std::vector<std::vector<Expr>>& starts
                          int64_t length) const {
   Builder& code = writer_.code;
   const int64_t lines = linesIn(length * byteSize(dense_->dtype()));
-  const int64_t distance = std::max<int64_t>(kLinesAhead / (lines * std::ssize(starts)), 1);
+  const int64_t distance = std::max<int64_t>(linesAhead_ / (lines * std::ssize(starts)), 1);
   code.when(scattered_, [&] {
     const Reg later =
         code.min(code.add(entry, code.integer(distance)), writer_.scalar(matrix_.entries - 1));

@@ -24,6 +24,7 @@ class Lookahead {
   Writer& writer_;
   const CompressedRows& matrix_;
   Value dense_;
+  int64_t linesAhead_ = 0;
   Reg scattered_;
 };
 

@@ -33,7 +33,8 @@ class Nest {
       return stride == Expr(0) || stride == Expr(1);
     });
     const int vectors = accesses.reduces() ? 4 : 2;
-    lanes_ = chooseLanes(writer, length_, contiguous ? vectors : 1);
+    const int64_t chosen = contiguous ? writer.choose("vectors", {vectors, 1, 2, 4}) : 1;
+    lanes_ = chooseLanes(writer, length_, static_cast<int>(chosen));
   }
 
   void runSerially() { runLoops(outer_, index_, Span::whole(length_)); }

@@ -48,26 +48,38 @@ struct Blocking {
   int64_t columns;  ///< at most
   int64_t strips;   ///< at most
 
-  Blocking(const Product& problem, const Target& target, DType dtype)
-      : tile(tileColumns(target, dtype)),
-        strips(problem.packed ? kStripsPerTask : kStripsPerPackingTask) {
-    const bool wide = target.vectorBytes == 64;
+  Blocking(const Writer& writer, const Product& problem, DType dtype)
+      : tile(tileColumns(writer.environment.target, dtype)) {
+    const bool wide = writer.environment.target.vectorBytes == 64;
     const bool deep = wide && problem.packed && problem.segments == 1 && !problem.transposed;
     const int64_t straightBytes = deep ? kWideTileDepthBytes : kDepthBytes;
-    const int64_t mostDepth =
-        (problem.transposed ? kTurnedDepthBytes : straightBytes) / byteSize(dtype);
-    const bool whole = problem.depth.constant() && problem.depth.offset() <= mostDepth;
-    depth = whole ? problem.depth.offset() : evenBlock(problem.depth, mostDepth, panelLanes(dtype));
-    // An eighth more lets the nine taps of a 3x3 convolution over 64 channels be one block.
-    segments = whole ? evenBlock(problem.segments, mostDepth * 9 / 8 / depth, 1) : 1;
+    const auto blockOf = [&](int64_t bytes) {
+      const int64_t most = bytes / byteSize(dtype);
+      const std::optional<int64_t> known = problem.depth.constant();
+      if (!known || *known > most) return evenBlock(problem.depth, most, panelLanes(dtype));
+      // An eighth more lets the nine taps of a 3x3 convolution over 64 channels be one block.
+      return *known * evenBlock(problem.segments, most * 9 / 8 / *known, 1);
+    };
+    const int64_t usual = blockOf(problem.transposed ? kTurnedDepthBytes : straightBytes);
+    const int64_t steps = writer.choose(
+        "depth", {usual, blockOf(kDepthBytes / 2), blockOf(kDepthBytes), blockOf(kDepthBytes * 2)});
+    depth = std::min(steps, problem.depth.constant().value_or(steps));
+    segments = steps / depth;
     // Processors with AVX-512 have at least twice the level 2 cache of the smallest without, and a
     // block that is packed here has no next one to share the cache with.
     const bool roomy = (wide && !deep) || (!problem.packed && problem.rows.hint() >= kManyRows);
     const int64_t panelBytes = kPanelBytes * (roomy ? 2 : 1);
-    const int64_t fitting = panelBytes / (depth * segments * byteSize(dtype)) / tile * tile;
+    const int64_t fitting = panelBytes / (steps * byteSize(dtype)) / tile * tile;
     const int64_t most =
         problem.transposed ? kTurnedColumns : std::clamp(fitting, kFewestColumns, kMostColumns);
-    columns = evenBlock(problem.columns, most, tile);
+    const auto scaled = [&](int64_t percent) {
+      return evenBlock(problem.columns, std::max(most * percent / 100 / tile, int64_t{1}) * tile, tile);
+    };
+    columns = scaled(writer.choose("columns, percent", {100, 50, 75, 150, 200}));
+    strips = problem.packed ? kStripsPerTask : kStripsPerPackingTask;
+    if (problem.rows.hint() > strips / 3 * kStripRows) {
+      strips = writer.choose("strips", {strips, strips / 3, strips * 4});
+    }
   }
 };
 
@@ -79,7 +91,7 @@ class ProductWriter {
         dtype_(writer.kernel.anchor->dtype()),
         factors_{writer.kernel.anchor->operands[0]->dtype(),
                  writer.kernel.anchor->operands[1]->dtype()},
-        block_(problem, writer.environment.target, dtype_),
+        block_(writer, problem, dtype_),
         strips_(ceilDiv(problem.rows, kStripRows)),
         depthBlocks_{ceilDiv(problem.segments, block_.segments),
                      max(ceilDiv(problem.depth, block_.depth), 1)},
@@ -88,7 +100,7 @@ class ProductWriter {
 
   void write() {
     ProductOperands operands(writer_, problem_, chooseTask(), block_.depth);
-    if (!isNarrow(factors_.right) && isShallow(problem_)) {
+    if (!isNarrow(factors_.right) && goesInLine(writer_, problem_)) {
       writer_.loop(taskStrips_, [&](const Expr& number) {
         multiplyShallowStrip(operands, number * kStripRows, columns_);
       });
@@ -107,8 +119,9 @@ class ProductWriter {
     const Expr batches = product(problem_.batches);
     const Expr work =
         batches * problem_.rows * problem_.columns * problem_.segments * problem_.depth;
-    const Expr threads = clamp(floorDiv(work, kLeastTaskWork), 1, writer_.environment.threads);
-    const Expr wanted = (threads - 1) * kTasksPerExtraThread;
+    const int64_t least = writer_.choose("least task work", {kLeastTaskWork, kLeastTaskWork / 8});
+    const Expr threads = clamp(floorDiv(work, least), 1, writer_.environment.threads);
+    const Expr wanted = (threads - 1) * writer_.choose("tasks per thread", {kTasksPerExtraThread, 1, 4 * kTasksPerExtraThread});
     Expr columnBlocks = ceilDiv(problem_.columns, block_.columns);
     if (batches == 1 && problem_.columns.hint() >= problem_.rows.hint()) {
       columnBlocks = min(roundUp(columnBlocks, threads), tiles);
@@ -127,7 +140,11 @@ class ProductWriter {
     const Expr task = writer_.task(batches * product(blocks));
     const Expr rowBlocks = writer_.let(blocks[0], strips_ + 1);
     const Expr columnBlocks = writer_.let(blocks[1], tiles + 1);
-    const std::vector<Expr> position = unflatten(task, {batches, rowBlocks, columnBlocks});
+    std::vector<Expr> position = unflatten(task, {batches, rowBlocks, columnBlocks});
+    if (problem_.rows.hint() > kStripRows && writer_.choose("columns outermost", {0, 1}) != 0) {
+      position = unflatten(task, {batches, columnBlocks, rowBlocks});
+      std::swap(position[1], position[2]);
+    }
     taskStrips_ = writer_.part(position[1], rowBlocks, strips_);
     const Span taskTiles = writer_.part(position[2], columnBlocks, tiles);
     const Expr begin = taskTiles.begin * block_.tile;
@@ -187,9 +204,12 @@ class ProductWriter {
             strip.prefetchStep * floorDiv(segments.length * depth.length, kStripUnroll);
         strip.prefetch = writer_.code.offset(upcoming, writer_.scalar(local * share), 1);
       }
+      const Reg isLast = writer_.allNonNegative({pass + 1 - passes_});
+      if (writer_.choose("prefetch results", {0, 1}) != 0) {
+        writer_.code.when(isLast, [&] { prefetchEpilogue(operands, rows); });
+      }
       multiplyStrip(writer_, factors_, strip);
-      writer_.code.when(writer_.allNonNegative({pass + 1 - passes_}),
-                        [&] { writeEpilogue(operands, rows, strip.result); });
+      writer_.code.when(isLast, [&] { writeEpilogue(operands, rows, strip.result); });
     });
   }
 
@@ -231,6 +251,13 @@ class ProductWriter {
         const Reg run = operands.run(row, segment, depth);
         setTableEntry(writer_, table_, segment - segments.begin, row - rows.begin, run);
       });
+    });
+  }
+
+  void prefetchEpilogue(ProductOperands& operands, const Span& rows) {
+    writer_.loop(rows, [&](const Expr& row) {
+      prefetchRow(writer_, columns_,
+                  [&](const Expr& column) { return problem_.result(operands.batch, row, column); });
     });
   }
 

@@ -9,6 +9,8 @@ namespace ferrule::kernel {
 namespace {
 
 constexpr int64_t kMostShallowDepth = 192;
+/// Sums in line never leave their registers, so they would round more beyond this.
+constexpr int64_t kDeepestInLine = 256;
 /// With fewer rows, waiting for the panels counts for more, and the strip function prefetches them.
 constexpr int64_t kFewestShallowRows = 96;
 
@@ -93,10 +95,11 @@ Reg ProductOperands::packed(const Expr& panel, const Expr& depth, const Expr& la
   return writer.address(writer.plan.storageOf(right), index);
 }
 
-bool isShallow(const Product& problem) {
+bool goesInLine(const Writer& writer, const Product& problem) {
   const std::optional<int64_t> depth = (problem.segments * problem.depth).constant();
-  return problem.packed && depth && *depth <= kMostShallowDepth &&
-         problem.rows.hint() >= kFewestShallowRows;
+  if (!problem.packed || !depth || *depth > kDeepestInLine) return false;
+  const bool usual = *depth <= kMostShallowDepth && problem.rows.hint() >= kFewestShallowRows;
+  return writer.choose("in line", {usual ? 1 : 0, usual ? 0 : 1}) != 0;
 }
 
 void multiplyShallowStrip(ProductOperands& operands, const Expr& firstRow, const Span& columns) {

@@ -25,7 +25,7 @@ class ProductOperands {
 };
 
 /// With little depth, a call and a trip through memory cost a strip as much as its products.
-bool isShallow(const Product& problem);
+bool goesInLine(const Writer& writer, const Product& problem);
 
 /// Multiplies a strip in line, and runs the epilogue on the registers.
 void multiplyShallowStrip(ProductOperands& operands, const Expr& firstRow, const Span& columns);

@@ -59,7 +59,10 @@ class Matvec {
   int chooseWidth() const {
     const double mean = matrix_.meanLength();
     const double vectors = std::ceil((mean + 2.5 * std::sqrt(mean)) / lanes_);
-    return static_cast<int>(std::clamp<double>(vectors, 1, kMostVectors)) * lanes_;
+    const auto near = [&](double step) {
+      return static_cast<int64_t>(std::clamp<double>(vectors + step, 1, kMostVectors));
+    };
+    return static_cast<int>(writer_.choose("row vectors", {near(0), near(-1), near(1)})) * lanes_;
   }
 
   Reg plus(Reg index, int64_t step) { return code_.add(index, code_.integer(step)); }

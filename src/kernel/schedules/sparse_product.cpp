@@ -52,8 +52,9 @@ void forEachRow(Writer& writer, const Regs& initial,
   const Expr rows = operands[0]->size(0) - 1;
   const Expr& entries = operands[1]->size(0);
   const Expr terms = entries * ceilDiv(operands[3]->size(0), max(operands[2]->size(0) - 1, 1));
+  const int64_t each = writer.choose("tasks per thread", {kTasksPerThread, 2, 4 * kTasksPerThread});
   const Expr tasks = clamp(floorDiv(terms, max(columnsOf(writer), kLeastTerms)), 1,
-                           writer.environment.threads * kTasksPerThread);
+                           writer.environment.threads * each);
   const FlatArray positions = FlatArray::of(writer, operands[0]);
   const auto firstRow = [&](const Expr& task) {
     const Reg goal = writer.scalar(floorDiv((entries + rows) * task, tasks));
@@ -140,8 +141,9 @@ class TableRows {
       return code_.sub(plus(code_, count, 1), marked);
     };
     queue.visitAll(first, end, add, [&](Reg column) { return sumAt(column); });
+    const int64_t crowded = writer_.choose("crowded", {kCrowded, kCrowded / 3, kCrowded * 4});
     code_.when(
-        code_.less(writer_.scalar(floorDiv(columns_, kCrowded)), row.count), [&] { readOff(); },
+        code_.less(writer_.scalar(floorDiv(columns_, crowded)), row.count), [&] { readOff(); },
         [&] { sortKeys(writer_, found_.pointer(), row.count); });
     const Type slot{DType::I64, static_cast<int>(slotBytes_ / byteSize(DType::I64))};
     code_.loop(code_.integer(0), row.count, code_.integer(1), [&](Reg i) {

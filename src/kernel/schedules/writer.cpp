@@ -37,6 +37,11 @@ Launch Writer::finish() {
   return launch_;
 }
 
+int64_t Writer::choose(std::string_view knob, std::vector<int64_t> values) const {
+  if (kernel.prepares) return values.front();
+  return environment.choices.choose(siteOf(plan, kernel), knob, std::move(values), environment.step);
+}
+
 Reg Writer::field(size_t offset, Type type) {
   const Reg position = code.integer(static_cast<int64_t>(offset));
   return code.loadInvariant(type, code.offset(context(), position, 1));
@@ -95,6 +100,14 @@ Reg Writer::inLane(const Expr& expr, int lane) {
   Reg total = code.integer(0);
   for (const auto& [newest, value] : terms) total = code.add(total, value);
   return code.add(total, code.integer(expr.offset()));
+}
+
+bool Writer::isBound(const Expr& expr) const {
+  bool bound = true;
+  expr.forEachAtom([&](const Atom& atom) {
+    bound &= atom.kind != Atom::Kind::Variable || bindings_.contains(atom.id);
+  });
+  return bound;
 }
 
 Reg Writer::scalar(const Expr& expr) { return inLane(expr, 0); }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kernel/builder.h"
+#include "kernel/choices.h"
 #include "kernel/library.h"
 #include "kernel/plan/domain.h"
 #include "kernel/plan/plan.h"
@@ -24,6 +25,8 @@ struct Environment {
   /// The symbol for the number of threads, whose id follows those of the graph's symbols.
   Expr threads;
   Sparsifier& sparsifier;
+  Choices& choices;
+  int step;  ///< the kernel's place in its entry
 };
 
 /// How to run a kernel.
@@ -58,6 +61,9 @@ class Writer {
   Writer(const Environment& environment, const Kernel& kernel);
   Launch finish();
 
+  /// The first of the values, unless tuning has picked another. Each must give a right result.
+  int64_t choose(std::string_view knob, std::vector<int64_t> values) const;
+
   /// Sets the number of tasks and returns the one that runs.
   Expr task(const Expr& tasks);
   /// As many tasks as `work`, in operations, is worth; at least 1.
@@ -88,6 +94,8 @@ class Writer {
   void onVector(const Expr& first, const Expr& extent, int lanes, const Body& body);
   const Lanes& lanes() const { return lanes_; }
 
+  /// Whether each of its variables has a value here.
+  bool isBound(const Expr& expr) const;
   /// The value in the first lane.
   Reg scalar(const Expr& expr);
   /// The value in each lane, or a scalar if it is the same in all.

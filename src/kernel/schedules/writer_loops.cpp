@@ -27,7 +27,9 @@ Expr Writer::task(const Expr& tasks) {
 }
 
 Expr Writer::tasksFor(const Expr& work) const {
-  return clamp(floorDiv(work, kLeastWork), 1, environment.threads * kTasksPerThread);
+  const int64_t least = choose("least task work", {kLeastWork, kLeastWork / 8, kLeastWork * 8});
+  const int64_t each = choose("tasks per thread", {kTasksPerThread, 1, 4 * kTasksPerThread});
+  return clamp(floorDiv(work, least), 1, environment.threads * each);
 }
 
 void Writer::parallel(const Expr& items, const Expr& work, const Body& body) {
