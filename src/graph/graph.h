@@ -118,7 +118,8 @@ struct Matmul {
 /// (input [N, spatial..., groups * C], weight [groups, taps..., C, O]) gives
 /// [N, spatial..., groups * O], in F32 or F64. Positions outside the input are zero.
 /// Once `packed`, the weight is [groups, panels, taps * C, lanes], or [taps, groups] if
-/// `depthwise`. The operands may be narrow, as those of a Matmul.
+/// `depthwise`. The operands may be narrow, as those of a Matmul. A packed 3x3 one may have a third
+/// operand [16, panels, C, lanes]: the same weight, transformed for Winograd's method.
 struct Convolution {
   std::vector<int64_t> taps;
   std::vector<int64_t> stride;

@@ -118,7 +118,7 @@ class NodeVerifier {
   }
 
   void operator()(const prim::Convolution& conv) const {
-    takes(2);
+    takes(conv.packed && node_.operands.size() == 3 ? 3 : 2);
     multiplies(3);
     const size_t spatial = node_.rank() - 2;
     require(operand(0)->rank() == node_.rank(), "ranks differ");

@@ -2,6 +2,7 @@
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 #include "passes/shared_matrix.h"
+#include "passes/winograd_weights.h"
 
 namespace ferrule::passes {
 namespace {
@@ -42,7 +43,7 @@ Value packMatmul(GraphBuilder& builder, const Node& node, Value a, Value b, bool
   return builder.reshape(result, node.sizes());
 }
 
-Value packConvolution(GraphBuilder& builder, const Node& node, Value input, Value weight) {
+Value packConvolution(GraphBuilder& builder, const Node& node, Value input, Value weight, bool frozen) {
   prim::Convolution conv = *node.as<prim::Convolution>();
   conv.packed = true;
   conv.depthwise = weight->size(-2) == 1 && weight->size(-1) == 1 && weight->size(0) != 1 &&
@@ -53,7 +54,11 @@ Value packConvolution(GraphBuilder& builder, const Node& node, Value input, Valu
       conv.depthwise
           ? builder.copy(builder.permute(builder.reshape(weight, {groups, depth}), {1, 0}))
           : packPanels(builder, builder.reshape(weight, {groups, depth, weight->size(-1)}));
-  return builder.add(conv, {contiguousRows(builder, input), packed}, node.type);
+  std::vector<Value> operands = {contiguousRows(builder, input), packed};
+  if (suitsWinograd(node, frozen)) {
+    operands.push_back(packPanels(builder, winogradWeights(builder, weight)));
+  }
+  return builder.add(conv, operands, node.type);
 }
 
 Value packAttention(GraphBuilder& builder, const Node& node, std::vector<Value> operands) {
@@ -80,15 +85,13 @@ Value packSparse(GraphBuilder& builder, const Node& node, std::vector<Value> ope
 Graph packOperands(const Graph& graph) {
   const std::vector<Known> known = whenKnown(graph);
   return rewrite(graph, [&](GraphBuilder& builder, const Node& node, const auto& operands) {
-    if (node.is<prim::Matmul>()) {
+    if (node.is<prim::Matmul, prim::Convolution>()) {
       // A weight that is broadcast over a symbolic batch is still a weight.
       const Value b = node.operands[1];
       const Value stored = b->is<prim::View>() ? b->operands[0] : b;
-      return packMatmul(builder, node, operands[0], operands[1],
-                        known[stored->id] != Known::AtCall);
+      const auto pack = node.is<prim::Matmul>() ? packMatmul : packConvolution;
+      return pack(builder, node, operands[0], operands[1], known[stored->id] != Known::AtCall);
     }
-    if (node.is<prim::Convolution>())
-      return packConvolution(builder, node, operands[0], operands[1]);
     if (node.is<prim::SparseMatmul>()) return packSparse(builder, node, operands, 3);
     if (node.is<prim::SampledMatmul>()) return packSparse(builder, node, operands, 2);
     return node.is<prim::Attention>() ? packAttention(builder, node, operands) : nullptr;

@@ -11,7 +11,6 @@
 namespace ferrule::kernel {
 namespace {
 
-constexpr int64_t kCacheLine = 64;
 /// One row of a strip, over a block of depth. Longer blocks are faster and round more.
 constexpr int64_t kDepthBytes = 2048;
 /// A block of panels. It shares the level 2 cache with the next one, and with rows and sums.
@@ -25,6 +24,10 @@ constexpr int64_t kTurnedDepthBytes = 768;
 constexpr int64_t kTurnedColumns = 384;
 /// From this many rows on, the left operand comes from far away for each block of columns.
 constexpr int64_t kManyRows = 1024;
+/// With so few rows, the wait for a kernel's first block of panels counts, so blocks are small.
+constexpr int64_t kFewRows = 64;
+/// A result of this size, or a residual that is added to it, is not in the level 2 cache.
+constexpr int64_t kDistantResultBytes = 3 << 19;
 /// The strips that use one block of panels; more where the block has to be packed first.
 constexpr int64_t kStripsPerTask = 48;
 constexpr int64_t kStripsPerPackingTask = 96;
@@ -75,7 +78,8 @@ struct Blocking {
     const auto scaled = [&](int64_t percent) {
       return evenBlock(problem.columns, std::max(most * percent / 100 / tile, int64_t{1}) * tile, tile);
     };
-    columns = scaled(writer.choose("columns, percent", {100, 50, 75, 150, 200}));
+    const bool few = problem.packed && problem.rows.hint() > kStripRows && problem.rows.hint() <= kFewRows;
+    columns = scaled(writer.choose("columns, percent", {few ? 50 : 100, 50, 75, 100, 150, 200}));
     strips = problem.packed ? kStripsPerTask : kStripsPerPackingTask;
     if (problem.rows.hint() > strips / 3 * kStripRows) {
       strips = writer.choose("strips", {strips, strips / 3, strips * 4});
@@ -141,7 +145,7 @@ class ProductWriter {
     const Expr rowBlocks = writer_.let(blocks[0], strips_ + 1);
     const Expr columnBlocks = writer_.let(blocks[1], tiles + 1);
     std::vector<Expr> position = unflatten(task, {batches, rowBlocks, columnBlocks});
-    if (problem_.rows.hint() > kStripRows && writer_.choose("columns outermost", {0, 1}) != 0) {
+    if (problem_.rows.hint() > kStripRows && writer_.chooseWhether("columns outermost", false)) {
       position = unflatten(task, {batches, columnBlocks, rowBlocks});
       std::swap(position[1], position[2]);
     }
@@ -185,9 +189,7 @@ class ProductWriter {
       strip.panels = packedBlock(operands, columns_.begin, pass);
       strip.panelStride = problem_.segments * problem_.depth * panelLanes(dtype_);
       upcoming = upcomingBlock(operands, pass);
-      // The strips of the task share the prefetching evenly.
-      const Expr step = min(ceilDiv(kStripUnroll * kCacheLine, taskStrips_.length), kCacheLine);
-      strip.prefetchStep = writer_.let(step, kCacheLine + 1);
+      strip.prefetchStep = sharePrefetching(writer_, taskStrips_.length);
     } else {
       Panels panels(writer_, dtype_, block_.depth, block_.columns);
       panels.pack({writer_.kernel.anchor->operands[1], operands.batch}, depth, columns_);
@@ -199,13 +201,9 @@ class ProductWriter {
       strip.rows = rows.length;
       strip.result =
           writer_.advance(sums_, passes_ == 1 ? 0 : local * kStripRows * sumStride_, dtype_);
-      if (upcoming) {
-        const Expr share =
-            strip.prefetchStep * floorDiv(segments.length * depth.length, kStripUnroll);
-        strip.prefetch = writer_.code.offset(upcoming, writer_.scalar(local * share), 1);
-      }
+      if (upcoming) strip.prefetch = prefetchShare(writer_, strip, upcoming, local);
       const Reg isLast = writer_.allNonNegative({pass + 1 - passes_});
-      if (writer_.choose("prefetch results", {0, 1}) != 0) {
+      if (prefetchesResults()) {
         writer_.code.when(isLast, [&] { prefetchEpilogue(operands, rows); });
       }
       multiplyStrip(writer_, factors_, strip);
@@ -252,6 +250,11 @@ class ProductWriter {
         setTableEntry(writer_, table_, segment - segments.begin, row - rows.begin, run);
       });
     });
+  }
+
+  bool prefetchesResults() const {
+    const Expr bytes = product(writer_.kernel.anchor->sizes()) * byteSize(dtype_);
+    return writer_.chooseWhether("prefetch results", bytes.hint() >= kDistantResultBytes);
   }
 
   void prefetchEpilogue(ProductOperands& operands, const Span& rows) {

@@ -99,7 +99,7 @@ bool goesInLine(const Writer& writer, const Product& problem) {
   const std::optional<int64_t> depth = (problem.segments * problem.depth).constant();
   if (!problem.packed || !depth || *depth > kDeepestInLine) return false;
   const bool usual = *depth <= kMostShallowDepth && problem.rows.hint() >= kFewestShallowRows;
-  return writer.choose("in line", {usual ? 1 : 0, usual ? 0 : 1}) != 0;
+  return writer.chooseWhether("in line", usual);
 }
 
 void multiplyShallowStrip(ProductOperands& operands, const Expr& firstRow, const Span& columns) {

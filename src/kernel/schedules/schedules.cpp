@@ -10,7 +10,11 @@ Launch schedule(const Environment& environment, const Kernel& kernel) {
   if (anchor == nullptr || isEffect(anchor)) {
     scheduleLoops(writer);
   } else if (const auto* conv = anchor->as<prim::Convolution>()) {
-    conv->depthwise ? scheduleDepthwise(writer) : scheduleConvolution(writer);
+    if (anchor->operands.size() == 3 && writer.chooseWhether("winograd", true)) {
+      scheduleWinograd(writer);
+    } else {
+      conv->depthwise ? scheduleDepthwise(writer) : scheduleConvolution(writer);
+    }
   } else if (anchor->is<prim::Matmul>()) {
     scheduleMatmul(writer);
   } else if (anchor->is<prim::Attention>()) {

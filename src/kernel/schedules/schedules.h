@@ -15,6 +15,7 @@ void scheduleSort(Writer& writer);
 void scheduleSweep(Writer& writer);
 void scheduleMatmul(Writer& writer);
 void scheduleConvolution(Writer& writer);
+void scheduleWinograd(Writer& writer);
 void scheduleDepthwise(Writer& writer);
 void scheduleAttention(Writer& writer);
 void scheduleCoiteration(Writer& writer);

@@ -6,6 +6,7 @@
 namespace ferrule::kernel {
 namespace {
 
+constexpr int64_t kCacheLine = 64;
 constexpr int64_t kPointerBytes = 8;
 /// The steps of depth that a sum stays in a register for. Rounding grows with the length of a run,
 /// and ending one of this length costs at most about 1%.
@@ -276,6 +277,15 @@ void multiplyStrip(Writer& writer, Factors factors, const Strip& strip) {
     arguments.push_back(writer.scalar(value));
   }
   writer.code.call(name, arguments);
+}
+
+Expr sharePrefetching(Writer& writer, const Expr& strips) {
+  return writer.let(min(ceilDiv(kStripUnroll * kCacheLine, strips), kCacheLine), kCacheLine + 1);
+}
+
+Reg prefetchShare(Writer& writer, const Strip& strip, Reg block, const Expr& number) {
+  const Expr share = strip.prefetchStep * floorDiv(strip.segments * strip.depth, kStripUnroll);
+  return writer.code.offset(block, writer.scalar(number * share), 1);
 }
 
 Reg allocateTable(Writer& writer, const Expr& segments) {

@@ -42,6 +42,11 @@ struct Factors {
 
 void multiplyStrip(Writer& writer, Factors factors, const Strip& strip);
 
+/// The `prefetchStep` with which this many strips bring in one block of panels between them.
+Expr sharePrefetching(Writer& writer, const Expr& strips);
+/// Where in that block the strip with this number starts.
+Reg prefetchShare(Writer& writer, const Strip& strip, Reg block, const Expr& number);
+
 /// Memory for a strip's table.
 Reg allocateTable(Writer& writer, const Expr& segments);
 void setTableEntry(Writer& writer, Reg table, const Expr& segment, const Expr& row, Reg pointer);

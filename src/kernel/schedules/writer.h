@@ -63,6 +63,9 @@ class Writer {
 
   /// The first of the values, unless tuning has picked another. Each must give a right result.
   int64_t choose(std::string_view knob, std::vector<int64_t> values) const;
+  bool chooseWhether(std::string_view knob, bool usually) const {
+    return choose(knob, {usually ? 1 : 0, usually ? 0 : 1}) != 0;
+  }
 
   /// Sets the number of tasks and returns the one that runs.
   Expr task(const Expr& tasks);
