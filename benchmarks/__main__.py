@@ -8,11 +8,12 @@ from pathlib import Path
 import torch
 import transformers
 
-from benchmarks import loading, machine, phases, report, runners
+from benchmarks import chart, loading, machine, phases, report, runners
 from benchmarks.catalogue import CATALOGUE
 from benchmarks.generation.contestant import RUNNERS as GENERATION_RUNNERS
 from benchmarks.generation.phase import time_generation
 from benchmarks.generation.tasks import GENERATORS
+from benchmarks.kernels import phase as kernels
 from benchmarks.precision.phase import time_precisions
 from benchmarks.precision.runners import RUNNERS as PRECISIONS
 from benchmarks.results import Results
@@ -41,6 +42,7 @@ def parse_arguments() -> argparse.Namespace:
             "sparse",
             "generation",
             "precision",
+            "kernels",
             "report",
         ],
         help="all: the timed ones. prepare: only fill the caches. report: only print",
@@ -50,6 +52,7 @@ def parse_arguments() -> argparse.Namespace:
         ("--runners", list(runners.RUNNERS | SPARSE_RUNNERS | loading.FILES | GENERATION_RUNNERS)),
         ("--batches", ["1", "throughput"]),
         ("--precisions", list(PRECISIONS)),
+        ("--tables", list(kernels.NAMES)),
         ("--operations", list(OPERATIONS)),
         ("--families", list(FAMILIES)),
     ]:
@@ -60,6 +63,7 @@ def parse_arguments() -> argparse.Namespace:
         "--seconds", type=float, help="for the rounds of one row: 8, or 0.6 for a sparse one"
     )
     parser.add_argument("--results", type=Path, default=ROOT / "build" / "benchmarks.json")
+    parser.add_argument("--avx2", action="store_true", help="hold all that allow it to AVX2")
     parser.add_argument("--resume", action="store_true", help="skip the rows that are complete")
     parser.add_argument("--update-docs", action="store_true", help="write docs/benchmarks.md")
     arguments = parser.parse_args()
@@ -82,6 +86,8 @@ def open_results(path: Path, *, adding: bool) -> Results:
 
 def main() -> None:
     options = parse_arguments()
+    if options.avx2:
+        machine.hold_to_avx2()
     plan = phases.Plan(
         [name for name in options.models if name in CATALOGUE],
         [name for name in options.runners if name in runners.RUNNERS],
@@ -130,9 +136,13 @@ def main() -> None:
         time_sparse(sparse_plan, results)
     if options.phase in ("all", "precision"):
         time_precisions(plan, options.precisions, results)
+    if options.phase in ("all", "kernels"):
+        kernels.measure(plan, options.tables, results)
     print("", *report.sections(results).values(), sep="\n\n")
     if options.update_docs:
         report.update_page(ROOT / "docs" / "benchmarks.md", results)
+        if results.speed:
+            chart.draw(results, ROOT / "docs" / "speed.svg")
 
 
 if __name__ == "__main__":

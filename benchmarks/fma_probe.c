@@ -1,4 +1,5 @@
 // Prints the best rate of float32 fused multiply-adds, in FLOP/s, that OpenMP's threads reach.
+// With an argument it makes a few trials, and prints their mean rate.
 
 #include <omp.h>
 #include <stdio.h>
@@ -13,7 +14,7 @@ enum { kLanes = 4, kChains = 24 };
 #else
 enum { kLanes = 4, kChains = 12 };
 #endif
-enum { kSteps = 4000000, kTrials = 40 };
+enum { kSteps = 4000000, kTrials = 40, kFewTrials = 4 };
 
 typedef float Vector __attribute__((vector_size(kLanes * sizeof(float))));
 
@@ -33,9 +34,12 @@ static void multiplyAndAdd(void) {
   for (int lane = 0; lane < kLanes; ++lane) opaque = sum[lane];
 }
 
-int main(void) {
+int main(int count, char** arguments) {
+  (void)arguments;
   double best = 0;
-  for (int trial = 0; trial < kTrials; ++trial) {
+  double mean = 0;
+  // The first of the few starts the threads, and does not count.
+  for (int trial = 0; trial < (count > 1 ? 1 + kFewTrials : kTrials); ++trial) {
     int threads = 0;
     const double start = omp_get_wtime();
 #pragma omp parallel reduction(+ : threads)
@@ -45,7 +49,8 @@ int main(void) {
     }
     const double rate = 2.0 * kLanes * kChains * kSteps * threads / (omp_get_wtime() - start);
     if (rate > best) best = rate;
+    if (trial > 0) mean += rate / kFewTrials;
   }
-  printf("%.0f\n", best);
+  printf("%.0f\n", count > 1 ? mean : best);
   return 0;
 }

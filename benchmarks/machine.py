@@ -1,15 +1,26 @@
 """What the figures were measured on, and how fast it can multiply, add and move memory."""
 
 import contextlib
+import functools
 import os
 import platform
 import re
 import subprocess
+import sys
 import tempfile
 from importlib import metadata
 from pathlib import Path
 
 import torch
+
+# OpenVINO follows oneDNN's setting. ONNX Runtime has none.
+_AVX2 = {
+    "FERRULE_ISA": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "CT2_FORCE_CPU_ISA": "AVX2",
+}
 
 
 def describe() -> dict[str, str]:
@@ -34,16 +45,33 @@ def fma_limit(threads: int) -> float:
     return _probe("fma_probe.c", threads)
 
 
+def fma_rate(threads: int) -> float:
+    """The same loop's FLOP/s just now. The clock, and on a shared machine the neighbours, vary."""
+    return _probe("fma_probe.c", threads, "now")
+
+
 def bandwidth(threads: int) -> float:
     """Bytes per second from and to main memory, the best of several trials."""
     return _probe("bandwidth_probe.c", threads)
 
 
-def _probe(name: str, threads: int) -> float:
-    source = Path(__file__).with_name(name)
+def hold_to_avx2() -> None:
+    """Starts the program again, unless the libraries have already seen these settings."""
+    if any(os.environ.get(name) != value for name, value in _AVX2.items()):
+        os.execve(sys.executable, sys.orig_argv, os.environ | _AVX2)
+
+
+def _probe(name: str, threads: int, *arguments: str) -> float:
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
+    probe = Path(_built(name).name) / "probe"
+    return float(subprocess.check_output([probe, *arguments], env=environment))
+
+
+@functools.cache
+def _built(name: str) -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory()
     flags = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp"]
-    with tempfile.TemporaryDirectory() as folder:
-        probe = Path(folder) / "probe"
-        subprocess.run(["cc", *flags, source, "-o", probe], check=True)
-        environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
-        return float(subprocess.check_output([probe], env=environment))
+    flags += ["-mno-avx512f"] * (os.environ.get("FERRULE_ISA") == "avx2")
+    source = Path(__file__).with_name(name)
+    subprocess.run(["cc", *flags, source, "-o", Path(folder.name) / "probe"], check=True)
+    return folder

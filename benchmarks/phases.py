@@ -5,9 +5,10 @@ import contextlib
 import functools
 import os
 import random
+import statistics
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -50,6 +51,7 @@ class Field(contextlib.AbstractContextManager):
     def __init__(self, entry: Entry | Trainee | None) -> None:
         self.entry = entry
         self.flops: dict[int, int] = {}  # by batch size
+        self.weight_bytes = 0
         self.workers: dict[str, Worker] = {}
         self._built_for: dict[str, tuple[int | None, int | None]] = {}
 
@@ -77,7 +79,7 @@ class Field(contextlib.AbstractContextManager):
             self._assign(name, batch, threads)
         busy: dict[Any, str] = {}
         while waiting or busy:
-            while waiting and len(busy) < jobs:
+            while waiting and len(busy) < jobs and not _needs_quiet(waiting[0], *busy.values()):
                 name = waiting.popleft()
                 self.workers[name].begin("enter", batch, threads)
                 busy[self.workers[name].connection] = name
@@ -107,6 +109,7 @@ class InferenceField(Field):
     def __init__(self, entry: Entry, batches: Iterable[int]) -> None:
         super().__init__(entry)
         self.workload = Workload(entry)
+        self.weight_bytes = self.workload.weight_bytes()
         self.expected = {}
         for batch in set(batches):
             self.expected[batch], self.flops[batch] = self.workload.reference(batch)
@@ -135,8 +138,13 @@ class TrainingField(Field):
         return Worker(Trainer(name, self.entry))
 
 
+def _needs_quiet(*names: str) -> bool:
+    """Whether these must not be built side by side."""
+    return len(names) > 1 and any(name in RUNNERS and RUNNERS[name].measures for name in names)
+
+
 def prepare(plan: Plan) -> None:
-    """Exports and compiles whatever later phases can take from disk. Nothing is timed."""
+    """Exports and compiles whatever later phases can take from disk. Only max-autotune times."""
     readers = [name for name in plan.runners if RUNNERS[name].reads_onnx]
     compilers = [name for name in plan.runners if RUNNERS[name].uses_inductor]
     # One export serves every thread count.
@@ -171,6 +179,7 @@ def time_calls(plan: Plan, results: Results) -> None:
         _set_up_inductor_for(plan.runners)
         for threads in plan.threads:
             results.record_limit(threads, machine.fma_limit(threads))
+            results.record_bandwidth(threads, machine.bandwidth(threads))
         _time_rows(field, rows, plan, results, results.speed)
 
 
@@ -188,27 +197,39 @@ def _time_rows(
 ) -> None:
     for batch, threads in rows:
         cells = field.enter(plan.runners, batch, threads, jobs=len(os.sched_getaffinity(0)))
-        run_rounds(field, cells, plan.seconds)
-        results.record(table, row_of(field, batch, threads, cells))
+        rates = run_rounds(field, cells, plan.seconds, probe=lambda n=threads: machine.fma_rate(n))
+        row = row_of(field, batch, threads, cells)
+        row.fma_rate = statistics.median(rates) if rates else None
+        results.record(table, row)
         log_row(field, batch, threads, cells)
 
 
 def run_rounds(
-    field: Field, cells: dict[str, Cell], seconds: float, least: int = MINIMUM_ROUNDS
-) -> None:
-    """Each round gives every runner one turn, in a new order, so that drift falls on all alike."""
+    field: Field,
+    cells: dict[str, Cell],
+    seconds: float,
+    least: int = MINIMUM_ROUNDS,
+    probe: Callable[[], float] | None = None,
+) -> list[float]:
+    """Each round gives every runner one turn, in a new order, so that drift falls on all alike.
+
+    Returns what the probe gave before each turn.
+    """
+    readings = []
     shuffler = random.Random(0)
     start, rounds = time.time(), 0
     while rounds < least or time.time() < start + seconds:
         names = [name for name, cell in cells.items() if not cell.failure]
         if not names:
-            return
+            break
         shuffler.shuffle(names)
         for name in names:
+            readings += [probe()] if probe else []
             cells[name].timed_at = start
             with field.recording_failure(name, cells[name]):
                 cells[name].seconds.append(field.workers[name].call("take_turn"))
         rounds += 1
+    return readings
 
 
 Wanted = dict[str, list[tuple[int, int]]]  # each model's batch sizes and thread counts
@@ -258,7 +279,9 @@ def _set_up_inductor() -> None:
 
 def row_of(field: Field, batch: int, threads: int, cells: dict[str, Cell]) -> Row:
     entry = field.entry
-    return Row(entry.name, batch, threads, entry.size, field.flops[batch], cells)
+    return Row(
+        entry.name, batch, threads, entry.size, field.flops[batch], cells, field.weight_bytes
+    )
 
 
 def outcomes(cells: dict[str, Cell]) -> str:

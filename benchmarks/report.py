@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchmarks.results import Cell, GenerationRow, Results, Row, SparseRow
 from benchmarks.sparse import targets as sparse
+from benchmarks.tables import table
 from benchmarks.targets import (
     LOAD_TARGETS,
     PEERS,
@@ -15,6 +16,7 @@ from benchmarks.targets import (
     Target,
     relative_memory,
     relative_time,
+    share_of_limit,
 )
 
 TITLES = {
@@ -54,7 +56,8 @@ def sections(results: Results) -> dict[str, str]:
         texts["sparse"] = _sparse(results)
     if results.precision:
         texts["precision"] = _precision(results)
-    return texts
+    machine = {name: value for name, value in results.setting.items() if name in ("CPU", "torch")}
+    return texts | {name: f"{_setting(machine)}\n\n{text}" for name, text in results.tables.items()}
 
 
 def markers(name: str) -> tuple[str, str]:
@@ -85,7 +88,7 @@ def _inference(results: Results) -> str:
         parts += [
             f"### {threads} thread{'s' * (threads > 1)}",
             f"Milliseconds per call. The FMA limit is {limit / 1e9:.0f} GFLOP/s.",
-            _against_peers(rows, limit),
+            _against_peers(rows, results),
             _entry_points(rows),
         ]
     if results.cold:
@@ -101,7 +104,7 @@ def _loading(results: Results) -> str:
     def mebibytes(row: Row, name: str) -> str:
         return _missing(row, name) or f"{row.cells[name].peak_bytes / 2**20:.0f}"
 
-    table = _table(
+    rows = table(
         [
             *("model", "threads"),
             *(f"{TITLES[name]}, ms" for name in names),
@@ -120,13 +123,13 @@ def _loading(results: Results) -> str:
             for row in results.loading
         ),
     )
-    parts = [_setting(results.setting), _targets(LOAD_TARGETS.values(), results), table]
+    parts = [_setting(results.setting), _targets(LOAD_TARGETS.values(), results), rows]
     return "\n\n".join(filter(None, [*parts, _notes(results.loading, [])]))
 
 
 def _training(results: Results) -> str:
     names = ("eager", "compile", "backend")
-    table = _table(
+    rows = table(
         ["model", "threads", "GFLOP", *(TITLES[name] for name in names), "over `torch.compile()`"],
         (
             [
@@ -144,11 +147,11 @@ def _training(results: Results) -> str:
         _targets([TRAINING_TARGET], results),
         "Milliseconds per step.",
     ]
-    return "\n\n".join(filter(None, [*parts, table, _notes(results.training, [])]))
+    return "\n\n".join(filter(None, [*parts, rows, _notes(results.training, [])]))
 
 
 def _precision(results: Results) -> str:
-    names = (*PEERS, "optimize")
+    names = ("eager", "inductor", "onnxruntime", "openvino", "optimize")
 
     def with_accuracy(row: Row, name: str) -> str:
         if text := _missing(row, name):
@@ -158,7 +161,7 @@ def _precision(results: Results) -> str:
             return f"{_milliseconds(row, name)} ({cell.cosine:.5f})"
         return f"{_milliseconds(row, name)} ({cell.perplexity_change:+.2%})"
 
-    table = _table(
+    rows = table(
         ["model", "threads", *(TITLES[name] for name in names), "speed-up", "over float32"],
         (
             [
@@ -176,7 +179,7 @@ def _precision(results: Results) -> str:
         "Milliseconds per call. In brackets is the least cosine of an embedding to float32's, "
         "or the change of perplexity.",
     ]
-    return "\n\n".join(filter(None, [*parts, table, _notes(results.precision, [])]))
+    return "\n\n".join(filter(None, [*parts, rows, _notes(results.precision, [])]))
 
 
 def _sparse(results: Results) -> str:
@@ -184,6 +187,8 @@ def _sparse(results: Results) -> str:
     parts = [_setting(shared | results.sparse_setting), _targets(sparse.TARGETS.values(), results)]
     for threads, rate in sorted(results.bandwidths.items()):
         rows = [row for row in results.sparse if row.threads == threads]
+        if not rows:
+            continue
         rows.sort(key=lambda row: (row.operation in sparse.NETWORKS, row.key))
         parts += [
             f"Milliseconds per call on {threads} thread{'s' * (threads > 1)}. "
@@ -201,7 +206,7 @@ def _against_sparse_peers(rows: list[SparseRow], results: Results) -> str:
             return ABSENT
         return _missing(row, "optimize") or f"{sparse.share_of_bandwidth(row, results):.0%}"
 
-    return _table(
+    return table(
         [
             "operation, matrix, entries",
             *(TITLES[name] for name in names),
@@ -235,20 +240,28 @@ def _targets(targets: Iterable[Target], results: Results) -> str:
             value = _ratio(verdict.value)
             outcome = [value, str(verdict.rows), "met" if verdict.met else "**missed**"]
         lines.append([target.title, f"{target.relation} {target.bound:.3g}x", *outcome])
-    return _table(["", "target", "measured", "rows", "verdict"], lines)
+    return table(["", "target", "measured", "rows", "verdict"], lines)
 
 
-def _against_peers(rows: list[Row], limit: float) -> str:
+def _against_peers(rows: list[Row], results: Results) -> str:
     names = [*PEERS, "optimize"]
-    return _table(
-        ["model", "GFLOP", *(TITLES[name] for name in names), "speed-up", "of FMA limit"],
+    return table(
+        [
+            "model",
+            "GFLOP",
+            *(TITLES[name] for name in names),
+            "speed-up",
+            "of the limit",
+            "of the probe beside it",
+        ],
         (
             [
                 row.label,
                 f"{row.flops / 1e9:.1f}",
                 *(_milliseconds(row, name) for name in names),
                 _speed_up(row, "optimize", PEERS),
-                _share(row, limit),
+                _missing(row, "optimize") or f"{share_of_limit(row, results):.0%}",
+                _share(row, row.fma_rate),
             ]
             for row in rows
         ),
@@ -273,13 +286,13 @@ def _generation(results: Results) -> str:
 
     header = ["model", "threads", *(TITLES[name] for name in (*peers, "accelerate"))]
     header += ["over the fastest peer", "bandwidth limit", "share of it"]
-    table = _table(header, map(line, results.generation))
-    parts = [_setting(results.setting), "Tokens per second.", table, _notes(results.generation, [])]
+    rows = table(header, map(line, results.generation))
+    parts = [_setting(results.setting), "Tokens per second.", rows, _notes(results.generation, [])]
     return "\n\n".join(filter(None, parts))
 
 
 def _entry_points(rows: list[Row]) -> str:
-    return _table(
+    return table(
         [
             "model",
             *(TITLES["dynamic"], "time over `optimize`"),
@@ -303,7 +316,7 @@ def _entry_points(rows: list[Row]) -> str:
 
 def _cold(rows: list[Row]) -> str:
     names = ("inductor", "optimize")
-    return _table(
+    return table(
         ["model", "threads", *(TITLES[name] for name in names), "time over Inductor's"],
         (
             [
@@ -351,7 +364,9 @@ def _milliseconds(row: Row, name: str) -> str:
     return f"{cell.median * 1e3:.{1 if cell.median < 0.1 else 0}f} ±{cell.spread:.0%}"
 
 
-def _share(row: Row, limit: float) -> str:
+def _share(row: Row, limit: float | None) -> str:
+    if limit is None:
+        return ABSENT
     return _missing(row, "optimize") or f"{row.flops / row.cells['optimize'].median / limit:.0%}"
 
 
@@ -364,8 +379,3 @@ def _ratio(value: float | None) -> str:
     if value is None:
         return ABSENT
     return "failed" if value in (0, math.inf) else f"{value:.2f}x"
-
-
-def _table(header: list[str], lines: Iterable[list[str]]) -> str:
-    rule = ["---", *["--:"] * (len(header) - 1)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in [header, rule, *lines])

@@ -39,6 +39,8 @@ class Row:
     size: int
     flops: int
     cells: dict[str, Cell]
+    weight_bytes: int = 0  # that a call must read
+    fma_rate: float | None = None  # of the probe, in the same rounds
 
     @property
     def key(self) -> tuple[str, int, int]:
@@ -102,6 +104,7 @@ class Results:
     loading: list[Row] = field(default_factory=list)
     generation: list[GenerationRow] = field(default_factory=list)
     precision: list[Row] = field(default_factory=list)  # a model's name starts with the precision
+    tables: dict[str, str] = field(default_factory=dict)  # in Markdown, from `benchmarks.kernels`
 
     @staticmethod
     def load(path: Path) -> "Results":
@@ -136,6 +139,7 @@ class Results:
             loading,
             generation,
             precision,
+            stored.get("tables", {}),
         )
 
     def record(self, table: list[AnyRow], row: AnyRow) -> None:
@@ -147,6 +151,10 @@ class Results:
                 break
         else:
             table.append(row)
+        self._save()
+
+    def record_table(self, name: str, text: str) -> None:
+        self.tables[name] = text
         self._save()
 
     def record_limit(self, threads: int, limit: float) -> None:

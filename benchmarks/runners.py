@@ -31,6 +31,7 @@ class Runner:
     any_threads: bool = False
     reads_onnx: bool = False
     uses_inductor: bool = False
+    measures: bool = False  # while it builds
 
 
 def use_compile_caches(folder: Path) -> None:
@@ -153,7 +154,9 @@ RUNNERS = {
     "eager": Runner(_eager, any_batch=True, any_threads=True),
     "inductor": Runner(functools.partial(_inductor, freezing=True), uses_inductor=True),
     "autotune": Runner(
-        functools.partial(_inductor, freezing=True, mode="max-autotune"), uses_inductor=True
+        functools.partial(_inductor, freezing=True, mode="max-autotune"),
+        uses_inductor=True,
+        measures=True,
     ),
     "aoti": Runner(_aot_inductor, uses_inductor=True),
     "onnxruntime": Runner(_onnxruntime, reads_onnx=True),

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from benchmarks.results import Results, Row
 
-PEERS = ("eager", "inductor", "onnxruntime", "openvino")
+PEERS = ("eager", "inductor", "autotune", "aoti", "onnxruntime", "openvino")
+NEAR_LIMIT = 0.85
 RELATIONS = {
     "at least": operator.ge,
     "above": operator.gt,
@@ -37,6 +38,15 @@ def relative_memory(row: Row, ours: str, others: tuple[str, ...]) -> float | Non
         return time
     cells = [row.cells[name] for name in others if name in row.cells]
     return row.cells[ours].peak_bytes / min(cell.peak_bytes for cell in cells if not cell.failure)
+
+
+def share_of_limit(row: Row, results: Results) -> float:
+    """The time that the multiply-adds or the weights alone would take, over that of `optimize`."""
+    if (cell := row.cells.get("optimize")) is None or cell.failure:
+        return 0
+    computing = row.flops / results.fma_limits.get(row.threads, math.inf)
+    reading = row.weight_bytes / results.bandwidths.get(row.threads, math.inf)
+    return max(computing, reading) / cell.median
 
 
 def _mean_speed(times: list[float]) -> float:
@@ -89,7 +99,18 @@ TARGETS = {
         others=PEERS,
         summarise=lowest_speed,
         relation="at least",
-        bound=0.85,
+        bound=1.0,
+    ),
+    "clear": Target(
+        f"The same, worst row below {NEAR_LIMIT:.0%} of the machine's limit",
+        ours="optimize",
+        others=PEERS,
+        summarise=lowest_speed,
+        relation="at least",
+        bound=1.25,
+        select=lambda results: [
+            x for x in results.speed if share_of_limit(x, results) < NEAR_LIMIT
+        ],
     ),
     "dynamic": Target(
         "Time with dynamic shapes over that for the exact shape, worst row",

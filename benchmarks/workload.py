@@ -31,6 +31,11 @@ class Workload:
     def inputs(self, batch: int) -> list[torch.Tensor]:
         return list(self._subject.tensors(batch, self.entry.size).values())
 
+    def weight_bytes(self) -> int:
+        """Of an embedding, a call reads only a few rows."""
+        layers = (x for x in self.module.modules() if not isinstance(x, torch.nn.Embedding))
+        return sum(x.nbytes for x in {own for layer in layers for own in layer.parameters(False)})
+
     def dynamic_example(self) -> tuple[list[torch.Tensor], Any]:
         """A batch of 1, of a length that no row has, and the `dynamic_shapes` that go with it."""
         if isinstance(self.entry, TextEntry):

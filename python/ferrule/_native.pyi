@@ -195,6 +195,9 @@ class Program:
     def profile(self, inputs: Sequence[Any], threads: int, /) -> list[tuple[str, float]]:
         """Runs once, like `run`, and returns the label and the seconds of each step."""
 
+    def time_tasks(self, inputs: Sequence[Any], threads: int, /) -> list[float | None]:
+        """Runs on one thread the tasks that it makes for that many. None ends each step's times."""
+
 @final
 class Tensor:
     """Memory with a dtype and a layout, and a DLPack producer. It keeps the memory alive."""

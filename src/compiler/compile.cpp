@@ -49,7 +49,8 @@ std::vector<kernel::Launch> scheduleAll(const Graph& graph, const kernel::Plan& 
   int step = 0;
   for (const kernel::Kernel& kernel : plan.kernels) {
     const Expr threads = threadsAfter(kernel.prepares ? 0 : graph.symbols.size());
-    launches.push_back(schedule({plan, target, library, threads, *sparsifier, choices, step}, kernel));
+    launches.push_back(
+        schedule({plan, target, library, threads, *sparsifier, choices, step}, kernel));
     step += kernel.prepares ? 0 : 1;
   }
   return launches;

@@ -43,7 +43,8 @@ Value packMatmul(GraphBuilder& builder, const Node& node, Value a, Value b, bool
   return builder.reshape(result, node.sizes());
 }
 
-Value packConvolution(GraphBuilder& builder, const Node& node, Value input, Value weight, bool frozen) {
+Value packConvolution(GraphBuilder& builder, const Node& node, Value input, Value weight,
+                      bool frozen) {
   prim::Convolution conv = *node.as<prim::Convolution>();
   conv.packed = true;
   conv.depthwise = weight->size(-2) == 1 && weight->size(-1) == 1 && weight->size(0) != 1 &&

@@ -21,7 +21,8 @@ Value transformAxis(GraphBuilder& builder, Value taps, int axis) {
   };
   const Value position = builder.index(axisVariables(sizes)[axis], sizes);
   const auto at = [&](int64_t number, Value here, Value elsewhere) {
-    const Value isHere = builder.map(Equal, {position, builder.constant(number, DType::I64, sizes)});
+    const Value isHere =
+        builder.map(Equal, {position, builder.constant(number, DType::I64, sizes)});
     return builder.map(Select, {isHere, here, elsewhere});
   };
   const Value first = tap(0);

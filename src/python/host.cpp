@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "python/os.h"
+#include "runtime/private_api.h"
 
 namespace ferrule::python {
 namespace {
@@ -93,7 +94,8 @@ Host::Host(Ref allocator, Ref exporter, Ref isLazy, Ref isConjugate, Ref offset,
       exporter_(std::move(exporter)),
       isLazy_(std::move(isLazy)),
       isConjugate_(std::move(isConjugate)),
-      offset_(std::move(offset)) {
+      offset_(std::move(offset)),
+      quota_(ferrule_private_quota()) {
   if (threadLibrary.empty() || os::isForkedChild()) return;
   if (void* library = os::findLoadedLibrary(threadLibrary)) {
     parallelFor_ =

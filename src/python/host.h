@@ -25,6 +25,12 @@ class Host {
   std::pair<Ref, void*> allocate(const DLTensor& layout);
 
   bool lendsThreads() const;
+  /// Torch takes a thread for each core of the machine, whatever a container's quota. They would
+  /// spend the quota on spinning, so then fewer run the call, and not on torch's pool.
+  int32_t affordable(int32_t threads) const {
+    return quota_ > 0 ? std::min(threads, quota_) : threads;
+  }
+  bool lends(int32_t threads) const { return affordable(threads) == threads && lendsThreads(); }
   void parallelFor(int32_t workers, ferrule_work work, void* argument) const;
 
  private:
@@ -41,6 +47,7 @@ class Host {
   Ref isConjugate_;  ///< may be None
   Ref offset_;       ///< gives a tensor's offset into its storage, in elements; may be None
   TorchParallelFor parallelFor_ = nullptr;
+  int32_t quota_;
   Exchange exchange_;
   std::map<std::pair<uint8_t, uint8_t>, Ref> allocators_;  ///< by type code and width
 };

@@ -83,12 +83,13 @@ class Run {
     for (Py_ssize_t index = 0; index < std::ssize(inputs); ++index) {
       inputs[index] = viewInput(PyTuple_GetItem(tensors.get(), index), index);
     }
-    const bool borrows = threads > 0 && host_ != nullptr && host_->lendsThreads();
-    const ferrule_options options{.struct_size = sizeof(ferrule_options),
-                                  .threads = threads,
-                                  .context = this,
-                                  .parallel_for = borrows ? parallelFor : nullptr,
-                                  .should_stop = isInterrupted};
+    const bool borrows = threads > 0 && host_ != nullptr && host_->lends(threads);
+    const ferrule_options options{
+        .struct_size = sizeof(ferrule_options),
+        .threads = host_ == nullptr ? threads : host_->affordable(threads),
+        .context = this,
+        .parallel_for = borrows ? parallelFor : nullptr,
+        .should_stop = isInterrupted};
     const size_t count = ferrule_model_count(model_, FERRULE_OUTPUT);
     std::vector<DLManagedTensorVersioned*> outputs(count);
     std::vector<std::unique_ptr<DLManagedTensorVersioned, Freeing<ferrule_tensor_free>>> owned(

@@ -57,10 +57,10 @@ class Call {
       : state_(ModuleState::of(Py_TYPE(self))),
         program_(Boxed<Program>::of(self)),
         options_{.struct_size = sizeof(ferrule_options),
-                 .threads = threads,
+                 .threads = program_.host->affordable(threads),
                  .context = this,
                  .allocate = allocate,
-                 .parallel_for = program_.host->lendsThreads() ? parallelFor : nullptr,
+                 .parallel_for = program_.host->lends(threads) ? parallelFor : nullptr,
                  .on_start = [](void* context) { of(context).gil_.release(); },
                  .should_stop = isInterrupted} {}
   Call(const Call&) = delete;
@@ -76,12 +76,13 @@ class Call {
   }
 
   /// Returns the list of outputs. A mismatch that is tolerated gives None.
-  Ref run(PyObject* sequence, bool tolerateMismatch) {
+  Ref run(PyObject* sequence, bool tolerateMismatch,
+          decltype(&ferrule_instance_run) function = ferrule_instance_run) {
     const std::vector<DLTensor> inputs = viewInputs(sequence);
     results_ = own(PyList_New(0));
     char* message = nullptr;
-    const ferrule_status status = ferrule_instance_run(
-        program_.instance.get(), kEntry, inputs.data(), inputs.size(), &options_, &message);
+    const ferrule_status status = function(program_.instance.get(), kEntry, inputs.data(),
+                                           inputs.size(), &options_, &message);
     gil_.acquire();
     if (tolerateMismatch && isMismatch(status)) {
       ferrule_message_free(message);
@@ -108,6 +109,15 @@ class Call {
     times_ = own(PyList_New(0));
     options_.on_profile = recordTime;
     run(sequence, false);
+    if (PyErr_Occurred() != nullptr) throw PythonError{};
+    return std::move(times_);
+  }
+
+  Ref timeTasks(PyObject* sequence, int32_t threads) {
+    times_ = own(PyList_New(0));
+    options_.threads = threads;
+    options_.on_profile = recordTaskTime;
+    run(sequence, false, ferrule_private_time_tasks);
     if (PyErr_Occurred() != nullptr) throw PythonError{};
     return std::move(times_);
   }
@@ -141,6 +151,14 @@ class Call {
     if (PyErr_Occurred() != nullptr) return;
     guardedCallback([&] {
       append(of(context).times_, own(Py_BuildValue("Od", toPython(label).get(), seconds)));
+    });
+  }
+
+  static void recordTaskTime(void* context, const char* label, double seconds) {
+    of(context).gil_.acquire();
+    if (PyErr_Occurred() != nullptr) return;
+    guardedCallback([&] {
+      append(of(context).times_, label == nullptr ? none() : own(PyFloat_FromDouble(seconds)));
     });
   }
 
@@ -250,7 +268,7 @@ PyObject* recover(PyObject* self, PyObject* arguments) {
   });
 }
 
-enum class Mode : uint8_t { Run, TryRun, Profile };
+enum class Mode : uint8_t { Run, TryRun, Profile, TimeTasks };
 
 template <Mode mode>
 PyObject* run(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
@@ -258,7 +276,9 @@ PyObject* run(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
     return PyErr_Format(PyExc_TypeError, "expected inputs and threads, got %zd arguments", count);
   }
   return guarded([&] {
-    Call call(self, toThreads(arguments[1]));
+    const int32_t threads = toThreads(arguments[1]);
+    Call call(self, threads);
+    if (mode == Mode::TimeTasks) return call.timeTasks(arguments[0], threads);
     if (mode == Mode::Profile) return call.profile(arguments[0]);
     return call.run(arguments[0], mode == Mode::TryRun);
   });
@@ -287,6 +307,7 @@ PyType_Spec& programSpec() {
                                method("run", run<Mode::Run>, METH_FASTCALL),
                                method("try_run", run<Mode::TryRun>, METH_FASTCALL),
                                method("profile", run<Mode::Profile>, METH_FASTCALL),
+                               method("time_tasks", run<Mode::TimeTasks>, METH_FASTCALL),
                                PyMethodDef{}};
   static std::array slots = {slot(Py_tp_new, newProgram),
                              slot(Py_tp_dealloc, Boxed<Program>::destroy),

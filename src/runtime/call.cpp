@@ -130,7 +130,9 @@ void runKernels(const Call& call, Steps steps, std::span<double> seconds) {
   Plan plan = makePlan(call, steps);
   std::vector<double> times(seconds.size());
   plan.seconds = times;
-  const int64_t error = call.workspace.executor.run(plan, call.options);
+  const int64_t error = call.timing == Timing::Tasks
+                            ? timeTasks(plan, call.options)
+                            : call.workspace.executor.run(plan, call.options);
   if (error != 0) failInKernel(error, call.program.program());
   std::ranges::transform(seconds, times, seconds.begin(), std::plus());
 }
@@ -170,7 +172,8 @@ void allocateOutputs(const Call& call) {
 void execute(const Call& call, const Constants& constants) {
   const Steps steps = call.entry().steps;
   std::byte* arena = call.workspace.arena.reserve(call.workspace.sizes[call.entry().arenaBytes]);
-  std::vector<double> seconds(call.options.on_profile != nullptr ? steps.size() : 0);
+  const bool timed = call.options.on_profile != nullptr && call.timing == Timing::Steps;
+  std::vector<double> seconds(timed ? steps.size() : 0);
   for (size_t first = 0; first < steps.size();) {
     size_t last = first;
     while (last + 1 < steps.size() && steps[last].kind == Step::Kind::Kernel) ++last;

@@ -10,6 +10,9 @@
 
 namespace ferrule::runtime {
 
+/// What `on_profile` hears of; `ferrule_private_time_tasks` describes the second.
+enum class Timing : uint8_t { Steps, Tasks };
+
 /// `workspace.sizes` must hold the result of matching `inputs` against the entry's signature.
 struct Call {
   const LoadedProgram& program;
@@ -17,6 +20,7 @@ struct Call {
   std::span<const DLTensor> inputs;
   const ferrule_options& options;
   Workspace& workspace;
+  Timing timing = Timing::Steps;
 
   const Entry& entry() const { return signature.entry(); }
 };

@@ -134,6 +134,23 @@ class Executor::Worker {
   Clock::time_point lapStart_;
 };
 
+int64_t timeTasks(const Plan& plan, const ferrule_options& options) {
+  ferrule_kernel_context context{plan.symbols, plan.scratch, kMathFunctions.data(), 0};
+  std::vector<double> seconds;
+  for (const Launch& launch : plan.launches) {
+    seconds.clear();
+    for (int64_t task = 0; task < launch.tasks; ++task) {
+      const Clock::time_point start = Clock::now();
+      launch.kernel(launch.buffers, &context, task);
+      seconds.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+    }
+    if (context.error != 0) break;
+    for (const double time : seconds) options.on_profile(options.context, "", time);
+    options.on_profile(options.context, nullptr, 0);
+  }
+  return context.error;
+}
+
 int64_t Executor::run(const Plan& plan, const ferrule_options& options) {
   if (std::ssize(cursors_) < plan.workers) cursors_ = std::vector<Cursor>(plan.workers);
   for (int32_t index = 0; index < plan.workers; ++index) {

@@ -38,6 +38,9 @@ struct Plan {
   std::span<double> seconds = {};
 };
 
+/// Runs and reports the tasks as `ferrule_private_time_tasks` says. Returns 0 or the first error.
+int64_t timeTasks(const Plan& plan, const ferrule_options& options);
+
 /// Serves one call at a time.
 class Executor {
  public:

@@ -1,7 +1,5 @@
 #include "runtime/instance.h"
 
-#include "runtime/call.h"
-
 namespace ferrule::runtime {
 namespace {
 
@@ -35,7 +33,7 @@ Mismatch Instance::match(std::string_view entry, std::span<const DLTensor> input
 }
 
 Mismatch Instance::run(std::string_view entry, std::span<const DLTensor> inputs,
-                       const ferrule_options& options) {
+                       const ferrule_options& options, Timing timing) {
   if (entry == "prepare") {
     throw Failure(FERRULE_INVALID_ARGUMENT, "only ferrule_instance_prepare runs 'prepare'");
   }
@@ -43,7 +41,7 @@ Mismatch Instance::run(std::string_view entry, std::span<const DLTensor> inputs,
   const WorkspacePool::Lease workspace = store_->workspaces().take();
   if (auto mismatch = signature.match(inputs, options.threads, workspace->sizes)) return mismatch;
 
-  const Call call{*program_, signature, inputs, options, *workspace};
+  const Call call{*program_, signature, inputs, options, *workspace, timing};
   allocateOutputs(call);
   if (options.on_start != nullptr) options.on_start(options.context);
   prepare(options);

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "ferrule/runtime.h"
+#include "runtime/call.h"
 #include "runtime/loaded_program.h"
 #include "runtime/store.h"
 
@@ -26,7 +27,7 @@ class Instance {
   Mismatch match(std::string_view entry, std::span<const DLTensor> inputs) const;
 
   Mismatch run(std::string_view entry, std::span<const DLTensor> inputs,
-               const ferrule_options& options);
+               const ferrule_options& options, Timing timing = Timing::Steps);
 
  private:
   std::shared_ptr<const LoadedProgram> program_;

@@ -14,11 +14,11 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <charconv>
 #include <chrono>
 #include <cstring>
 
 #include "runtime/checked.h"
+#include "runtime/quota.h"
 
 namespace ferrule::runtime::os {
 namespace {
@@ -75,19 +75,6 @@ class Descriptor {
                 " the file: ", std::strerror(error));
 }
 
-/// A container's share of the processors, rounded up, or 0 if it has no limit.
-int64_t processorQuota() {
-  const Descriptor file("/sys/fs/cgroup/cpu.max");
-  std::array<char, 64> text = {};
-  if (file.number() < 0 || read(file.number(), text.data(), text.size() - 1) <= 0) return 0;
-  int64_t time = 0;
-  int64_t period = 0;
-  const char* last = &text.back();
-  const char* space = std::from_chars(text.data(), last, time).ptr;
-  std::from_chars(std::min(space + 1, last), last, period);
-  return time > 0 && period > 0 ? (time - 1) / period + 1 : 0;
-}
-
 }  // namespace
 
 void Unmap::operator()(std::byte* address) const noexcept { munmap(address, bytes); }
@@ -129,6 +116,13 @@ Mapping mapFile(const char* path) {
   if (address == MAP_FAILED) failOnFile("map");
   preferHugePages(address, status.st_size);
   return {{static_cast<std::byte*>(address), Unmap{bytes}}, bytes, true};
+}
+
+std::string readSmallFile(const std::string& path) {
+  const Descriptor file(path.c_str());
+  std::array<char, 4096> text = {};
+  const ssize_t length = file.number() < 0 ? 0 : read(file.number(), text.data(), text.size());
+  return {text.data(), static_cast<size_t>(std::max<ssize_t>(length, 0))};
 }
 
 void prefault(std::span<const uint8_t> bytes) {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 
 namespace ferrule::runtime::os {
 
@@ -37,6 +38,9 @@ struct Mapping {
 
 /// A regular file, read-only. Its pages are shared with every process that maps it.
 Mapping mapFile(const char* path);
+
+/// Its first few kilobytes, or nothing if it cannot be read.
+std::string readSmallFile(const std::string& path);
 
 /// Maps these bytes' pages in one go, which costs less than a fault for each few.
 void prefault(std::span<const uint8_t> bytes);

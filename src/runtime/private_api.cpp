@@ -5,6 +5,7 @@
 #include "runtime/boundary.h"
 #include "runtime/handles.h"
 #include "runtime/isa.h"
+#include "runtime/quota.h"
 #include "runtime/recover.h"
 
 using namespace ferrule::runtime;
@@ -58,6 +59,24 @@ ferrule_status ferrule_private_match(ferrule_instance* instance, const char* ent
     const Mismatch mismatch = instance->match(entry, {inputs, input_count});
     return mismatch ? report(mismatch->status(), mismatch->what(), message) : FERRULE_OK;
   });
+}
+
+ferrule_status ferrule_private_time_tasks(ferrule_instance* instance, const char* entry,
+                                          const DLTensor* inputs, size_t input_count,
+                                          const ferrule_options* options, char** message) {
+  return guarded(message, [&] {
+    const Mismatch mismatch = instance->run(entry, {inputs, input_count}, *options, Timing::Tasks);
+    return mismatch ? report(mismatch->status(), mismatch->what(), message) : FERRULE_OK;
+  });
+}
+
+int32_t ferrule_private_quota() {
+  int32_t quota = 0;
+  guarded(nullptr, [&] {
+    quota = os::processorQuota();
+    return FERRULE_OK;
+  });
+  return quota;
 }
 
 ferrule_status ferrule_private_release(ferrule_store* store, const char* name, char** message) {

@@ -29,6 +29,17 @@ FERRULE_API ferrule_status ferrule_private_match(ferrule_instance* instance, con
                                                  const DLTensor* inputs, size_t input_count,
                                                  char** message);
 
+/// As ferrule_instance_run, but the tasks that it makes for `options->threads` run one after
+/// another on this thread. `on_profile` gets the time of each, and a null label after those of each
+/// step.
+FERRULE_API ferrule_status ferrule_private_time_tasks(ferrule_instance* instance, const char* entry,
+                                                      const DLTensor* inputs, size_t input_count,
+                                                      const ferrule_options* options,
+                                                      char** message);
+
+/// The processors that a container's quota pays for, or 0 if there is none.
+FERRULE_API int32_t ferrule_private_quota();
+
 FERRULE_API ferrule_status ferrule_private_release(ferrule_store* store, const char* name,
                                                    char** message);
 

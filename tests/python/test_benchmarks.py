@@ -82,7 +82,9 @@ def test_the_page_is_rewritten_between_its_markers(tmp_path):
     report.update_page(page, Results(None, fma_limits={1: 100e9}, speed=rows))
     text = page.read_text()
     assert text.startswith("before\n") and text.endswith("\nafter\n") and "stale" not in text
-    assert "| model 1x128 | 30.0 | 600 ±0% | - | - | failed | 400 ±0% | 1.50x | 75% |" in text
+    assert (
+        "| model 1x128 | 30.0 | 600 ±0% | - | - | - | - | failed | 400 ±0% | 1.50x | 75% |" in text
+    )
     assert "OpenVINO failed on model 1x128, threads 1: differs from eager" in text
 
 

@@ -7,6 +7,7 @@
 
 #include "kernel/math.h"
 #include "kernel/schedules/elements.h"
+#include "kernel/schedules/masked_keys.h"
 #include "kernel/schedules/panels.h"
 #include "kernel/schedules/schedules.h"
 #include "kernel/schedules/strip.h"
@@ -38,12 +39,14 @@ class AttentionWriter {
         depth_(node_->operands[0]->size(-1)),
         width_(node_->operands[2]->size(-1)),
         strips_(ceilDiv(queries_, kStripRows)),
+        keysPerBlock_(chooseKeysPerBlock()),
         sumStride_(roundUp(width_, panelLanes(dtype_))) {}
 
   void write() {
     const Shape heads(node_->sizes().begin(), node_->sizes().end() - 2);
-    const Expr wanted =
-        ceilDiv((writer_.environment.threads - 1) * kTasksPerThread, product(heads));
+    const int64_t each =
+        writer_.choose("tasks per thread", {kTasksPerThread, 1, 4 * kTasksPerThread});
+    const Expr wanted = ceilDiv((writer_.environment.threads - 1) * each, product(heads));
     const Expr blocks = min(max(ceilDiv(strips_, kStripsPerTask), wanted), strips_);
     const Expr task = writer_.task(product(heads) * blocks);
     const Expr blockCount = writer_.let(blocks, strips_ + 1);
@@ -65,17 +68,22 @@ class AttentionWriter {
     const Expr lastRows = floorDiv((taskStrips_.begin + taskStrips_.length) * queries_, strips_);
     const Expr seen = attention_.causal ? writer_.let(min(keys_, lastRows), keys_ + 1) : keys_;
     const Expr keyBlocks =
-        provablyLessEqual(keys_, kKeysPerBlock) ? 1 : max(ceilDiv(seen, kKeysPerBlock), 1);
+        provablyLessEqual(keys_, keysPerBlock_) ? 1 : max(ceilDiv(seen, keysPerBlock_), 1);
     const bool single = queries_ == 1 && rowVectors(depth_) > 0 && rowVectors(width_) > 0;
     writer_.loop(Span::whole(keyBlocks), [&](const Expr& block) {
-      const Span keys = writer_.block(block, kKeysPerBlock, keys_);
+      const Span keys = writer_.block(block, keysPerBlock_, keys_);
       single ? addKeysToOneQuery(keys) : addKeys(keys);
     });
     forEachStrip([&](const Span& rows, const Expr& slot) { writeEpilogue(rows, slot); });
   }
 
  private:
-  static constexpr int64_t kScoreStride = kKeysPerBlock + 16;
+  static constexpr int64_t kScoreStride = 2 * kKeysPerBlock + 16;
+
+  int64_t chooseKeysPerBlock() const {
+    if (keys_.hint() <= kKeysPerBlock / 2) return kKeysPerBlock;
+    return writer_.choose("keys", {kKeysPerBlock, kKeysPerBlock / 2, kKeysPerBlock * 2});
+  }
 
   std::vector<Expr> at(const Expr& row, const Expr& column) const {
     std::vector<Expr> index = head_;
@@ -94,13 +102,22 @@ class AttentionWriter {
   }
 
   void addKeys(const Span& keys) {
-    Panels keyPanels(writer_, dtype_, depth_, kKeysPerBlock);
-    Panels valuePanels(writer_, dtype_, min(keys_, kKeysPerBlock), width_);
+    Panels keyPanels(writer_, dtype_, depth_, keysPerBlock_);
+    Panels valuePanels(writer_, dtype_, min(keys_, keysPerBlock_), width_);
     keyPanels.pack({node_->operands[1], head_, true}, Span::whole(depth_), keys);
     valuePanels.pack({node_->operands[2], head_}, keys, Span::whole(width_));
+    std::optional<MaskedKeys> masked;
+    if (node_->operands.size() == 4 && !provablyLessEqual(keys_, lanes_) &&
+        writer_.chooseWhether("skip masked keys", true)) {
+      masked.emplace(writer_, head_, keys);
+    }
     forEachStrip([&](const Span& rows, const Expr& slot) {
       const Expr visible = clamp(rows.begin + rows.length - keys.begin, 0, keys.length);
-      const Expr count = attention_.causal ? writer_.let(visible, kKeysPerBlock + 1) : keys.length;
+      Expr count = attention_.causal ? writer_.let(visible, keysPerBlock_ + 1) : keys.length;
+      if (masked) {
+        count =
+            writer_.bind(code_.min(writer_.scalar(count), masked->needed(rows)), keysPerBlock_ + 1);
+      }
       scoreStrip(rows, count, keyPanels);
       // Two loops over the rows, so that one row's long chain of latencies overlaps the next one's.
       writer_.loop(rows, [&](const Expr& row) {
@@ -278,6 +295,7 @@ class AttentionWriter {
   Expr depth_;
   Expr width_;
   Expr strips_;
+  int64_t keysPerBlock_;
   Expr sumStride_;
 
   std::vector<Expr> head_;

@@ -47,10 +47,11 @@ class DepthwiseWriter {
   }
 
  private:
-  /// As many as fit beside one row of weights, evened out over the width.
+  /// As many as leave registers for the inputs and one row of weights, evened out over the width.
   int64_t choosePixels() const {
-    const int64_t spare = writer_.environment.target.vectorRegisters - 2 - conv_.taps.back();
-    const int64_t most = writer_.choose("pixels", {std::clamp<int64_t>(spare, 4, 14), 4, 7});
+    const int64_t spare = writer_.environment.target.vectorRegisters / 2 - 1;
+    const int64_t fitting = std::clamp<int64_t>(spare / conv_.stride.back(), 4, 14);
+    const int64_t most = writer_.choose("pixels", {fitting, 4, 7, 10});
     return width_.constant() ? ceilDiv(width_, ceilDiv(width_, most)).offset()
                              : std::min<int64_t>(most, 8);
   }
@@ -85,7 +86,8 @@ class DepthwiseWriter {
     const int64_t fresh = outerTaps_.empty() ? 1 : std::min(*(conv_.stride.end() - 2), taps);
     for (int64_t tap = taps - fresh; tap < taps; ++tap) {
       std::vector<Expr> index = window(node_, pixel, unflatten(tap, outerTaps_), 0).index;
-      index[index.size() - 2] = pixel.back() * conv_.stride.back() - conv_.padding.back() + reach() + 1;
+      index[index.size() - 2] =
+          pixel.back() * conv_.stride.back() - conv_.padding.back() + reach() + 1;
       const Reg next = writer_.address(writer_.plan.storageOf(node_->operands[0]), index);
       for (int64_t i = 0; i < columns * lanes_; i += panelLanes(dtype_)) {
         code_.prefetch(writer_.advance(next, channel * columns + i, dtype_), 1);

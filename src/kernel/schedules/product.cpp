@@ -26,8 +26,6 @@ constexpr int64_t kTurnedColumns = 384;
 constexpr int64_t kManyRows = 1024;
 /// With so few rows, the wait for a kernel's first block of panels counts, so blocks are small.
 constexpr int64_t kFewRows = 64;
-/// A result of this size, or a residual that is added to it, is not in the level 2 cache.
-constexpr int64_t kDistantResultBytes = 3 << 19;
 /// The strips that use one block of panels; more where the block has to be packed first.
 constexpr int64_t kStripsPerTask = 48;
 constexpr int64_t kStripsPerPackingTask = 96;
@@ -76,9 +74,11 @@ struct Blocking {
     const int64_t most =
         problem.transposed ? kTurnedColumns : std::clamp(fitting, kFewestColumns, kMostColumns);
     const auto scaled = [&](int64_t percent) {
-      return evenBlock(problem.columns, std::max(most * percent / 100 / tile, int64_t{1}) * tile, tile);
+      return evenBlock(problem.columns, std::max(most * percent / 100 / tile, int64_t{1}) * tile,
+                       tile);
     };
-    const bool few = problem.packed && problem.rows.hint() > kStripRows && problem.rows.hint() <= kFewRows;
+    const bool few =
+        problem.packed && problem.rows.hint() > kStripRows && problem.rows.hint() <= kFewRows;
     columns = scaled(writer.choose("columns, percent", {few ? 50 : 100, 50, 75, 100, 150, 200}));
     strips = problem.packed ? kStripsPerTask : kStripsPerPackingTask;
     if (problem.rows.hint() > strips / 3 * kStripRows) {
@@ -125,7 +125,9 @@ class ProductWriter {
         batches * problem_.rows * problem_.columns * problem_.segments * problem_.depth;
     const int64_t least = writer_.choose("least task work", {kLeastTaskWork, kLeastTaskWork / 8});
     const Expr threads = clamp(floorDiv(work, least), 1, writer_.environment.threads);
-    const Expr wanted = (threads - 1) * writer_.choose("tasks per thread", {kTasksPerExtraThread, 1, 4 * kTasksPerExtraThread});
+    const Expr wanted =
+        (threads - 1) *
+        writer_.choose("tasks per thread", {kTasksPerExtraThread, 1, 4 * kTasksPerExtraThread});
     Expr columnBlocks = ceilDiv(problem_.columns, block_.columns);
     if (batches == 1 && problem_.columns.hint() >= problem_.rows.hint()) {
       columnBlocks = min(roundUp(columnBlocks, threads), tiles);
@@ -145,7 +147,9 @@ class ProductWriter {
     const Expr rowBlocks = writer_.let(blocks[0], strips_ + 1);
     const Expr columnBlocks = writer_.let(blocks[1], tiles + 1);
     std::vector<Expr> position = unflatten(task, {batches, rowBlocks, columnBlocks});
-    if (problem_.rows.hint() > kStripRows && writer_.chooseWhether("columns outermost", false)) {
+    // A thread takes consecutive tasks, which should share the larger operand.
+    const bool wide = problem_.columns.hint() >= problem_.rows.hint();
+    if (problem_.rows.hint() > kStripRows && writer_.chooseWhether("columns outermost", wide)) {
       position = unflatten(task, {batches, columnBlocks, rowBlocks});
       std::swap(position[1], position[2]);
     }
@@ -254,7 +258,8 @@ class ProductWriter {
 
   bool prefetchesResults() const {
     const Expr bytes = product(writer_.kernel.anchor->sizes()) * byteSize(dtype_);
-    return writer_.chooseWhether("prefetch results", bytes.hint() >= kDistantResultBytes);
+    return writer_.chooseWhether("prefetch results", bytes.hint() >= 2 * kPanelBytes &&
+                                                         block_.columns <= kMostPrefetchedColumns);
   }
 
   void prefetchEpilogue(ProductOperands& operands, const Span& rows) {

@@ -11,6 +11,9 @@ namespace {
 constexpr int64_t kMostShallowDepth = 192;
 /// Sums in line never leave their registers, so they would round more beyond this.
 constexpr int64_t kDeepestInLine = 256;
+/// An operand or a result of this size has left the level 2 cache.
+constexpr int64_t kDistantBytes = 3 << 19;
+constexpr int64_t kRowsAhead = 2 * kStripRows;
 /// With fewer rows, waiting for the panels counts for more, and the strip function prefetches them.
 constexpr int64_t kFewestShallowRows = 96;
 
@@ -66,6 +69,32 @@ Regs addSegment(ProductOperands& operands, const std::vector<Expr>& rows, const 
                   writer.loop(Span::whole(rounds), before, addRound));
 }
 
+/// A shallow strip is over too soon for the processor to fetch large operands in time.
+void prefetchLaterStrip(ProductOperands& operands, const Expr& firstRow, const Span& columns) {
+  Writer& writer = operands.writer;
+  const Product& problem = operands.problem;
+  const DType dtype = writer.kernel.anchor->dtype();
+  const auto isDistant = [&](Value value) {
+    return product(value->sizes()).hint() * byteSize(dtype) >= kDistantBytes;
+  };
+  const bool left =
+      problem.segments == 1 &&
+      writer.chooseWhether("prefetch rows", isDistant(writer.kernel.anchor->operands[0]));
+  const bool narrow = problem.columns.hint() <= kMostPrefetchedColumns;
+  const bool results =
+      writer.chooseWhether("prefetch results", narrow && isDistant(writer.kernel.anchor));
+  if (!left && !results) return;
+  writer.loop(Span::whole(kStripRows), [&](const Expr& i) {
+    const Expr row = writer.let(min(firstRow + kRowsAhead + i, problem.rows - 1), problem.rows);
+    for (int64_t k = 0; left && k < problem.depth.offset(); k += panelLanes(dtype)) {
+      writer.code.prefetch(operands.run(row, 0, k), 1);
+    }
+    if (!results) return;
+    prefetchRow(writer, columns,
+                [&](const Expr& column) { return problem.result(operands.batch, row, column); });
+  });
+}
+
 }  // namespace
 
 ProductOperands::ProductOperands(Writer& writer, const Product& problem, std::vector<Expr> batch,
@@ -112,6 +141,7 @@ void multiplyShallowStrip(ProductOperands& operands, const Expr& firstRow, const
     const Expr row = min(firstRow + i, problem.rows - 1);
     rows.push_back(row == firstRow + i ? row : writer.let(row, problem.rows));
   }
+  prefetchLaterStrip(operands, firstRow, columns);
   const auto lanes = static_cast<int>(tileColumns(writer.environment.target, dtype));
   writer.vectorLoop(columns, lanes, [&](const Expr& column) {
     const Regs zeros(rows.size(), writer.code.constant(0, {dtype, writer.lanes().count}));

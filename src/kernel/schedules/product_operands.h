@@ -5,6 +5,9 @@
 
 namespace ferrule::kernel {
 
+/// The lines of a wider strip of results are too many to ask for at once.
+constexpr int64_t kMostPrefetchedColumns = 96;
+
 class ProductOperands {
  public:
   /// No run is read for more than `longestRun` elements.

@@ -68,7 +68,8 @@ class Tiles {
   int chooseWidth() const {
     const int native = partialLanes(writer_, dtype_);
     const int accumulators = writer_.environment.target.vectorRegisters * 3 / 4;
-    const int64_t fitting = along_ == K ? 1 : std::bit_floor<unsigned>(std::min(accumulators / lines_, 8));
+    const int64_t fitting =
+        along_ == K ? 1 : std::bit_floor<unsigned>(std::min(accumulators / lines_, 8));
     const int64_t most = writer_.choose("tile vectors", {fitting, (fitting + 1) / 2});
     const int64_t typical =
         std::max<int64_t>(sizes_[along_].hint(), sizes_[along_].constant() ? 2 : native);

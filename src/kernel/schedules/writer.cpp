@@ -39,7 +39,8 @@ Launch Writer::finish() {
 
 int64_t Writer::choose(std::string_view knob, std::vector<int64_t> values) const {
   if (kernel.prepares) return values.front();
-  return environment.choices.choose(siteOf(plan, kernel), knob, std::move(values), environment.step);
+  return environment.choices.choose(siteOf(plan, kernel), knob, std::move(values),
+                                    environment.step);
 }
 
 Reg Writer::field(size_t offset, Type type) {
