@@ -1,4 +1,4 @@
-"""Tells when a call of a module may skip torch's wrappers, which cost more than a small model."""
+"""The ways round torch's wrappers and dispatcher, which cost more than a small model."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ import torch
 from torch.nn.modules import module as _modules
 
 from ferrule import _compat_observers
-from ferrule._compat import COMPILED_CALL
+from ferrule._compat import COMPILED_CALL, without_modes
 
 
 class PlainCallRules(NamedTuple):
@@ -30,6 +30,15 @@ def _frame_callback() -> Callable[[], object]:
     """It gives None unless Dynamo looks at each function that starts, or this torch cannot tell."""
     frames = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
     return getattr(frames, "get_eval_frame_callback", object)
+
+
+def allocator(dtype: torch.dtype) -> Callable[..., Any] | tuple[Callable[..., Any], torch.dtype]:
+    """For `_native.Host`: Inductor's own, or else a bound method, which has no keywords to parse."""
+    guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
+    if (function := getattr(guards, "_empty_strided_cpu", None)) is not None:
+        return function, dtype
+    with without_modes(), torch.inference_mode(False):
+        return torch.empty(0, dtype=dtype, device="cpu").new_empty_strided
 
 
 PLAIN_CALL = PlainCallRules(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from ferrule import _cache, _compat, _complex, _extensions, _native
+from ferrule import _cache, _compat, _compat_calls, _complex, _extensions, _native
 from ferrule._errors import FALLBACK_REMEDY, OPERATOR_REMEDY, Cause, Error, refusal
 from ferrule._graph_text import DTYPES
 from ferrule._progress import Progress
@@ -22,11 +22,9 @@ def native_operators() -> frozenset[str]:
 
 @functools.cache
 def _host() -> _native.Host:
-    # A bound method is the quickest allocator: it has no keywords to parse.
-    with _compat.without_modes(), torch.inference_mode(False):
-        models = {name: torch.empty(0, dtype=dtype, device="cpu") for name, dtype in DTYPES.items()}
+    allocators = {name: _compat_calls.allocator(dtype) for name, dtype in DTYPES.items()}
     return _native.Host(
-        allocator=lambda name: models[name].new_empty_strided,
+        allocator=allocators.__getitem__,
         export=lambda tensor: _complex.resolved(tensor.detach()).__dlpack__(),
         is_lazy=torch.Tensor.is_neg,
         is_conjugate=torch.Tensor.is_conj,

@@ -101,7 +101,7 @@ class Host:
     def __new__(
         cls,
         *,
-        allocator: Callable[[str], Callable[[tuple[int, ...], tuple[int, ...]], Any]],
+        allocator: Callable[[str], Callable[..., Any] | tuple[Callable[..., Any], Any]],
         export: Callable[[Any], object],
         is_lazy: Callable[[Any], bool] | None = None,
         is_conjugate: Callable[[Any], bool] | None = None,
@@ -110,7 +110,8 @@ class Host:
     ) -> Host:
         """
         allocator: given a dtype's name in graph text ("f32"), returns a function from sizes and
-            strides to a new tensor. It is asked once per dtype.
+            strides to a new tensor, or a pair of such a function and a third argument for it.
+            It is asked once per dtype.
         export: gives a tensor's DLPack capsule, versioned or not. Used for weights, for lazy
             tensors, and where the type's `__dlpack_c_exchange_api__` is absent or fails. That fast
             path accepts tensors that require grad. An exception becomes InvalidInput.

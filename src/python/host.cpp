@@ -144,8 +144,13 @@ PyObject* Host::allocatorFor(DLDataType type) {
 }
 
 std::pair<Ref, void*> Host::allocate(const DLTensor& layout) {
-  Ref tensor = call(allocatorFor(layout.dtype), toTuple(layout.shape, layout.ndim).get(),
-                    toTuple(layout.strides, layout.ndim).get());
+  PyObject* allocator = allocatorFor(layout.dtype);
+  const Ref sizes = toTuple(layout.shape, layout.ndim);
+  const Ref strides = toTuple(layout.strides, layout.ndim);
+  Ref tensor = PyTuple_CheckExact(allocator)
+                   ? call(check(PyTuple_GetItem(allocator, 0)), sizes.get(), strides.get(),
+                          check(PyTuple_GetItem(allocator, 1)))
+                   : call(allocator, sizes.get(), strides.get());
   const View view = viewOfMemory(tensor.get());
   if (!view.writable || !hasLayout(view.tensor, layout)) {
     PyErr_SetString(PyExc_TypeError,

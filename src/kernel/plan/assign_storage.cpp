@@ -270,7 +270,8 @@ class Assigner {
 
   void copy(Value value, const Storage& destination) {
     if (value->is<prim::Undefined>() || plan_.storageOf(value).buffer == destination.buffer) return;
-    plan_.kernels.push_back({nullptr, {{value, destination}}});
+    const bool updates = plan_.buffers[destination.buffer].space == Buffer::Space::Input;
+    plan_.kernels.push_back({.stages = {{value, destination}}, .updates = updates});
   }
 
   const Graph& graph_;

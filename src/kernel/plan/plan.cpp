@@ -108,6 +108,7 @@ Plan makePlan(const Graph& graph) {
   std::ranges::stable_partition(plan.kernels, &Kernel::prepares);
   fuseEpilogues(plan);
   fuseRows(plan);
+  writeInPlace(plan);
   return plan;
 }
 
@@ -124,6 +125,12 @@ std::vector<int> buffersUsed(const Plan& plan, const Kernel& kernel) {
   for (const Stage& stage : kernel.stages) addOnce(buffers, stage.destination.buffer);
   std::erase_if(buffers, [&](int buffer) { return kernel.local.contains(buffer); });
   return buffers;
+}
+
+bool mayFail(const Plan& plan, const Kernel& kernel) {
+  return std::ranges::any_of(Contents(plan, kernel).computed, [](Value value) {
+    return value->is<prim::Check>() || isEffect(value) || isSparse(value);
+  });
 }
 
 std::string describe(const Plan& plan, const Kernel& kernel) {

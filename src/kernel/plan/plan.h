@@ -52,6 +52,8 @@ struct Kernel {
   std::set<int> local = {};
   /// Runs once, when the weights are bound.
   bool prepares = false;
+  /// Its stage copies a stored value over the whole of an input.
+  bool updates = false;
 };
 
 struct Plan {
@@ -70,6 +72,9 @@ Plan makePlan(const Graph& graph);
 std::vector<int> buffersRead(const Plan& plan, const Kernel& kernel);
 /// Those that it reads or writes, less its local ones.
 std::vector<int> buffersUsed(const Plan& plan, const Kernel& kernel);
+
+/// Whether the call may end with this kernel, or go on elsewhere.
+bool mayFail(const Plan& plan, const Kernel& kernel);
 
 /// What the kernel computes and for which line, such as "matmul+add f32[128, 768] model.py:41".
 std::string describe(const Plan& plan, const Kernel& kernel);

@@ -23,4 +23,7 @@ void fuseEpilogues(Plan& plan);
 /// Joins consecutive loops that work row by row, as those of a softmax or a norm do.
 void fuseRows(Plan& plan);
 
+/// Computes the new contents of an input in that input, where nothing needs the old ones any more.
+void writeInPlace(Plan& plan);
+
 }  // namespace ferrule::kernel

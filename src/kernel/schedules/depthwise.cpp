@@ -11,6 +11,9 @@ namespace {
 
 /// So much of an input is still in the level 2 cache.
 constexpr int64_t kCachedBytes = 256 << 10;
+/// A small image has too few tiles for many threads, so they also share out its channels.
+constexpr int64_t kFewTiles = 64;
+constexpr int64_t kChannelsPerBlock = 128;
 
 class DepthwiseWriter {
  public:
@@ -29,13 +32,19 @@ class DepthwiseWriter {
   void write() {
     Shape tiles(node_->sizes().begin(), node_->sizes().end() - 1);
     tiles.back() = ceilDiv(width_, pixels_);
-    sumStride_ = roundUp(channels_, panelLanes(dtype_)) + panelLanes(dtype_);
+    const bool split = channels_.hint() > 2 * kChannelsPerBlock &&
+                       writer_.chooseWhether("split channels", product(tiles).hint() < kFewTiles);
+    tiles.insert(tiles.begin(), split ? ceilDiv(channels_, kChannelsPerBlock) : 1);
+    sumStride_ = roundUp(split ? kChannelsPerBlock : channels_, panelLanes(dtype_)) + panelLanes(dtype_);
     sums_ = writer_.scratch(sumStride_ * pixels_, byteSize(dtype_));
     zeros_ = allocateZeros(writer_, dtype_, lanes_);
     const Expr work = product(node_->sizes()) * product(outerTaps_) * conv_.taps.back();
     writer_.parallel(product(tiles), work, [&](const Expr& tile) {
       std::vector<Expr> pixel = unflatten(tile, tiles);
       for (size_t i = 0; i < pixel.size(); ++i) pixel[i] = writer_.let(pixel[i], tiles[i]);
+      block_ = split ? writer_.block(pixel.front(), kChannelsPerBlock, channels_)
+                     : Span::whole(channels_);
+      pixel.erase(pixel.begin());
       const Span columns = writer_.block(pixel.back(), pixels_, width_);
       pixel.back() = columns.begin;
       const Expr first = columns.begin * conv_.stride.back() - conv_.padding.back();
@@ -64,7 +73,7 @@ class DepthwiseWriter {
   void sumChannels(const std::vector<Expr>& pixel, bool atEdge) {
     const Expr bytes = product(node_->operands[0]->sizes()) * byteSize(dtype_);
     const bool prefetches = writer_.chooseWhether("prefetch", bytes.hint() > kCachedBytes);
-    writer_.vectorLoop(Span::whole(channels_), lanes_, {}, [&](const Expr& channel, const Regs&) {
+    writer_.vectorLoop(block_, lanes_, {}, [&](const Expr& channel, const Regs&) {
       if (prefetches) prefetchNextTile(pixel, channel);
       const Regs zeros(pixels_, code_.constant(0, {dtype_, lanes_}));
       const Regs sums = writer_.loop(Span::whole(product(outerTaps_)), zeros,
@@ -72,7 +81,7 @@ class DepthwiseWriter {
                                        return addTaps(pixel, tap, channel, atEdge, before);
                                      });
       for (int64_t i = 0; i < pixels_; ++i) {
-        code_.store(sums[i], writer_.advance(sums_, sumStride_ * i + channel, dtype_));
+        code_.store(sums[i], writer_.advance(sums_, sumStride_ * i + channel - block_.begin, dtype_));
       }
       return Regs{};
     });
@@ -137,7 +146,7 @@ class DepthwiseWriter {
   void writeEpilogue(const std::vector<Expr>& pixel, const Span& columns) {
     writer_.loop(columns, [&](const Expr& column) {
       const Reg first = writer_.advance(sums_, (column - columns.begin) * sumStride_, dtype_);
-      finishRow(writer_, first, Span::whole(channels_), [&](const Expr& channel) {
+      finishRow(writer_, first, block_, [&](const Expr& channel) {
         std::vector<Expr> index = pixel;
         index.back() = column;
         index.push_back(channel);
@@ -156,6 +165,7 @@ class DepthwiseWriter {
   Shape outerTaps_;
   int lanes_;
   int64_t pixels_;
+  Span block_;  ///< of channels
   Expr sumStride_;
   Reg sums_;
   Reg zeros_;

@@ -11,6 +11,8 @@ namespace {
 
 /// The operations in one piece of a long innermost loop.
 constexpr int64_t kPieceWork = 1 << 13;
+/// A result of this size is likely to go to main memory.
+constexpr int64_t kDistantBytes = 8 << 20;
 
 /// The loops of one stage: outer ones, and an innermost one that runs on vectors.
 class Nest {
@@ -85,6 +87,27 @@ class Nest {
   int lanes_ = 1;
 };
 
+/// The first stage waits for a row to arrive, the last for room to write it, and those between
+/// leave memory idle. So while the later stages read an input again, they ask for both.
+void prefetchAlongRows(Writer& writer) {
+  const Kernel& kernel = writer.kernel;
+  const Stage& last = kernel.stages.back();
+  const Expr elements = product(last.value->sizes());
+  const std::optional<Expr> row = exactDiv(elements, kernel.rows);
+  const int64_t bytes = elements.hint() * byteSize(last.value->dtype());
+  if (!row || !writer.chooseWhether("prefetch rows", bytes >= kDistantBytes)) return;
+  for (const int id : buffersRead(writer.plan, kernel)) {
+    const Buffer& buffer = writer.plan.buffers[id];
+    if (kernel.local.contains(id) || buffer.elements != elements) continue;
+    writer.onLoad[id] = [&, id, row](const Expr& offset) {
+      for (int lane = 0; lane < writer.lanes().count; lane += panelLanes(buffer.dtype)) {
+        writer.code.prefetch(writer.address({id, offset + *row + lane}, {}), 2);
+        writer.code.prefetch(writer.address({last.destination.buffer, offset + lane}, {}), 2);
+      }
+    };
+  }
+}
+
 void scheduleRows(Writer& writer) {
   const Kernel& kernel = writer.kernel;
   Expr work;
@@ -100,6 +123,7 @@ void scheduleRows(Writer& writer) {
         const Reg memory = writer.scratch(row.size, byteSize(stage.value->dtype()));
         writer.relocate(buffer, memory, number * row.size);
       }
+      if (&stage == &kernel.stages[1]) prefetchAlongRows(writer);
       Nest(writer, stage, row.variables, row.index).runSerially();
     }
   });

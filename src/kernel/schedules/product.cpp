@@ -121,8 +121,9 @@ class ProductWriter {
   /// each block of columns all the rows, so the threads share out the longer side first.
   Shape countBlocks(const Expr& tiles) const {
     const Expr batches = product(problem_.batches);
+    // A single row waits for its panels as long as a whole strip multiplies by them.
     const Expr work =
-        batches * problem_.rows * problem_.columns * problem_.segments * problem_.depth;
+        batches * strips_ * kStripRows * problem_.columns * problem_.segments * problem_.depth;
     const int64_t least = writer_.choose("least task work", {kLeastTaskWork, kLeastTaskWork / 8});
     const Expr threads = clamp(floorDiv(work, least), 1, writer_.environment.threads);
     const Expr wanted =

@@ -167,7 +167,10 @@ Reg Writer::load(const Storage& storage, const std::vector<Expr>& index) {
   const std::optional<Expr> stride = laneStride(offset);
   const Reg first = advance(place.pointer, offset, dtype);
   if (stride == Expr(0)) return code.load({dtype}, first);
-  if (stride == Expr(1)) return code.load({dtype, lanes_.count}, first, lanes_.mask);
+  if (stride == Expr(1)) {
+    if (const auto hook = onLoad.find(storage.buffer); hook != onLoad.end()) hook->second(offset);
+    return code.load({dtype, lanes_.count}, first, lanes_.mask);
+  }
   Regs values;
   for (int lane = 0; lane < lanes_.count; ++lane) {
     const Reg pointer = stride && !lanes_.mask

@@ -115,6 +115,8 @@ class Writer {
   /// Reads each lane's element; a scalar if they are all one.
   Reg load(const Storage& storage, const std::vector<Expr>& index);
   void store(const Storage& storage, const std::vector<Expr>& index, Reg value);
+  /// Called with the offset of each vector that is loaded from a buffer, by its id.
+  std::map<int, std::function<void(const Expr& offset)>> onLoad;
   /// Makes the call fail if the condition is false in a real lane.
   void require(Reg condition, const std::string& message);
 
