@@ -33,7 +33,7 @@ def _frame_callback() -> Callable[[], object]:
 
 
 def allocator(dtype: torch.dtype) -> Callable[..., Any] | tuple[Callable[..., Any], torch.dtype]:
-    """For `_native.Host`: Inductor's own, or else a bound method, which has no keywords to parse."""
+    """For `_native.Host`: Inductor's own, or a bound method, which has no keywords to parse."""
     guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
     if (function := getattr(guards, "_empty_strided_cpu", None)) is not None:
         return function, dtype

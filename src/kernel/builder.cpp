@@ -358,6 +358,13 @@ void Builder::store(Reg value, Reg pointer, Reg mask) {
   }
 }
 
+void Builder::stream(Reg value, Reg pointer) {
+  expectType(pointer, Type::address(), "a store's address");
+  state_->emit(make(Opcode::Stream, {value, pointer}));
+}
+
+void Builder::fenceStreams() { state_->emit(make(Opcode::Stream, {})); }
+
 void Builder::prefetch(Reg pointer, int level) {
   expectType(pointer, Type::address(), "a prefetched address");
   FERRULE_CHECK(level == 1 || level == 2, "cannot prefetch to level ", level);

@@ -68,6 +68,10 @@ class Builder {
   /// A load from memory that does not change while the function runs, so it may move out of loops.
   Reg loadInvariant(Type type, Reg pointer);
   void store(Reg value, Reg pointer, Reg mask = {});
+  /// Stores whole cache lines past the caches, if the pointer is aligned to one. Other threads see
+  /// them only after `fenceStreams`.
+  void stream(Reg value, Reg pointer);
+  void fenceStreams();
   /// Asks for a line in cache level 1 or 2. Any address is allowed.
   void prefetch(Reg pointer, int level);
 

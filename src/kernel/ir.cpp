@@ -9,10 +9,10 @@ namespace ferrule::kernel {
 namespace {
 
 std::string_view mnemonic(const Instruction& instruction) {
-  static constexpr std::array<std::string_view, 18> kNames = {
-      "constant", "apply",   "bitcast", "splat",  "iota", "extract",
-      "pack",     "shuffle", "dot",     "offset", "load", "store",
-      "prefetch", "loop",    "while",   "branch", "call", "call_pointer"};
+  static constexpr std::array<std::string_view, 19> kNames = {
+      "constant", "apply", "bitcast", "splat", "iota",        "extract", "pack",
+      "shuffle",  "dot",   "offset",  "load",  "store",       "stream",  "prefetch",
+      "loop",     "while", "branch",  "call",  "call_pointer"};
   static_assert(kNames.size() == static_cast<size_t>(Opcode::CallPointer) + 1);
   if (instruction.opcode == Opcode::Apply) return name(instruction.op);
   return kNames.at(static_cast<size_t>(instruction.opcode));

@@ -44,6 +44,7 @@ enum class Opcode : uint8_t {
   Offset,    ///< pointer, elements; element size
   Load,      ///< pointer, optional vector mask; 1 if invariant, else 0
   Store,     ///< value, pointer, optional vector mask
+  Stream,    ///< value, pointer; or nothing, for the fence
   Prefetch,  ///< pointer; level
   Loop,      ///< begin, end, step, initial values. The block takes the index and the carried values
   While,     ///< initial values. Both blocks take the carried values; the first yields a Bool

@@ -9,7 +9,9 @@ namespace {
 
 bool hasEffect(const Instruction& instruction) {
   const Opcode opcode = instruction.opcode;
-  if (opcode == Opcode::Store || opcode == Opcode::Prefetch || opcode == Opcode::Call) return true;
+  if (opcode == Opcode::Store || opcode == Opcode::Stream || opcode == Opcode::Prefetch ||
+      opcode == Opcode::Call)
+    return true;
   return std::ranges::any_of(instruction.blocks, [](const Block& block) {
     return std::ranges::any_of(block.instructions, hasEffect);
   });

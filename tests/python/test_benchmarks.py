@@ -7,6 +7,7 @@ import torch
 
 from benchmarks import report
 from benchmarks.catalogue import CATALOGUE
+from benchmarks.kernels.balance import finish_time
 from benchmarks.results import Cell, GenerationRow, Results, Row, SparseRow
 from benchmarks.sparse import matrices, problems
 from benchmarks.sparse.targets import TARGETS as SPARSE_TARGETS
@@ -37,6 +38,20 @@ def test_each_row_is_held_against_its_own_fastest_peer():
     rows = row(eager=9, openvino=8, optimize=1), row(eager=1, openvino=3, optimize=2)
     assert judge("mean", *rows) == (2, True)
     assert judge("worst", *rows) == (0.5, False)
+
+
+def test_a_row_near_the_limit_need_not_be_far_ahead():
+    near, reading, far = (row(eager=0.41, optimize=time) for time in (0.35, 0.39, 0.4))
+    reading.weight_bytes = 7 * 10**9
+    results = Results(None, fma_limits={1: 100e9}, bandwidths={1: 20e9}, speed=[near, reading, far])
+    verdict = TARGETS["clear"].judge(results)
+    assert (verdict.value, verdict.met, verdict.rows) == (pytest.approx(1.025), False, 1)
+
+
+def test_idle_workers_take_over_tasks():
+    assert finish_time([4, 4, 1, 1], 2) == 6
+    assert finish_time([1, 1, 1], 2) == 2
+    assert finish_time([3], 64) == 3
 
 
 def test_a_failed_peer_is_not_counted():

@@ -109,6 +109,16 @@ def test_a_program_that_cannot_be_read_names_the_torch_that_wrote_it(command, sa
     assert ("torch 3.41, and may need" in message) != same_version
 
 
+def test_compile_tunes_within_a_budget_and_reports_the_gain(folder, capfd):
+    arguments = ["compile", str(folder / "model.pt2"), "-o", str(folder / "tuned.ferrule")]
+    assert main([*arguments, "--isa", ISA, "--tune", "0.01"]) == 0
+    assert "tuning gained" in capfd.readouterr().err
+    assert main(["compile", "--tune", "absent.pt2"]) == 1
+    assert "absent.pt2 does not exist" in capfd.readouterr().err
+    assert main([*arguments, "--tune", "soon"]) == 2
+    assert "'soon' is not a positive number of seconds" in capfd.readouterr().err
+
+
 def test_compile_names_what_it_cannot_compile(command, folder):
     class Eigenvalues(torch.nn.Module):
         def forward(self, x):

@@ -25,12 +25,14 @@ FUNCTIONS = {
     "LoadedModel.reset": lambda self: None,
     "LoadedModel.seed": lambda self, seed: None,
     "Module.load_weights": lambda self, path, strict=True: None,
+    "Module.tuning_results": lambda self: None,
     "Module.save": lambda self, path, *, instruction_sets=None: None,
 }  # fmt: skip
 OTHERS = """Error UnsupportedError Kernel.writes LoadedModel.state
-    SparseArrays.layout SparseArrays.shape SparseArrays.arrays SparseArrays.coalesced"""
+    SparseArrays.layout SparseArrays.shape SparseArrays.arrays SparseArrays.coalesced
+    Tuning.gain"""
 OPTIONS = {
-    "compile": "-o --output --isa --precision",
+    "compile": "-o --output --isa --precision --tune",
     "inspect": "--json --weights --graph",
     "run": """-o --output --written --save-state --load-state -w --weights --trust-weights
         -t --threads --seed -r --repeat -d --describe --json --version""",

@@ -41,6 +41,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def with_budgets(arguments: list[str]) -> list[str]:
+    """In `--tune model.pt2`, argparse would take the file for the budget."""
+    return [
+        "--tune=inf"
+        if own == "--tune" and (after.endswith(".pt2") or os.path.isfile(after))
+        else own
+        for own, after in zip(arguments, [*arguments[1:], ""], strict=False)
+    ]
+
+
 def main(options: argparse.Namespace) -> int:
     source = options.model
     output = os.path.splitext(source)[0] + ".ferrule" if options.output is None else options.output

@@ -60,7 +60,10 @@ def _dispatch(arguments: list[str]) -> int:
         if arguments[:1] == ["ops"]:  # its actions have parsers of their own
             options = parsers["ops"].parse_args(arguments[1:])
         elif arguments and arguments[0] in COMMANDS:  # only this way may options split the operands
-            options = parsers[arguments[0]].parse_intermixed_args(arguments[1:])
+            own = (
+                compile.with_budgets(arguments[1:]) if arguments[0] == "compile" else arguments[1:]
+            )
+            options = parsers[arguments[0]].parse_intermixed_args(own)
         elif parser.parse_args(arguments).version:
             return _print_version()
         else:

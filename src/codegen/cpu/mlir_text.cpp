@@ -91,6 +91,9 @@ class ModuleEmitter {
           store(operands.at(0), operands.at(1),
                 operands.size() > 2 ? std::optional(operands[2]) : std::nullopt);
           break;
+        case Opcode::Stream:
+          operands.empty() ? out_.write("llvm.fence seq_cst\n") : stream(operands[0], operands[1]);
+          break;
         case Opcode::Prefetch:
           prefetch(operands.at(0), instruction.immediates.at(0));
           break;
@@ -226,6 +229,17 @@ class ModuleEmitter {
       out_.write("llvm.store ", value, ", ", pointer, " {alignment = ", alignment,
                  "} : ", value.type, ", !llvm.ptr\n");
     }
+  }
+
+  void stream(MlirValue value, MlirValue pointer) {
+    constexpr int64_t kLine = 64;
+    const MlirValue address = out_.define({}, "llvm.ptrtoint ", pointer, " : !llvm.ptr to i64");
+    const MlirValue aligned = out_.compare("eq", out_.binary("arith.andi", address, kLine - 1), 0);
+    value = writeCast(out_, value, inMemory(value.type).dtype);
+    out_.write("scf.if ", aligned, " {\nllvm.store ", value, ", ", pointer, " {alignment = ", kLine,
+               ", nontemporal} : ", value.type, ", !llvm.ptr\n} else {\n");
+    store(value, pointer, std::nullopt);
+    out_.write("}\n");
   }
 
   void prefetch(MlirValue pointer, int64_t level) {

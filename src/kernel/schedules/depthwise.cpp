@@ -35,7 +35,8 @@ class DepthwiseWriter {
     const bool split = channels_.hint() > 2 * kChannelsPerBlock &&
                        writer_.chooseWhether("split channels", product(tiles).hint() < kFewTiles);
     tiles.insert(tiles.begin(), split ? ceilDiv(channels_, kChannelsPerBlock) : 1);
-    sumStride_ = roundUp(split ? kChannelsPerBlock : channels_, panelLanes(dtype_)) + panelLanes(dtype_);
+    sumStride_ =
+        roundUp(split ? kChannelsPerBlock : channels_, panelLanes(dtype_)) + panelLanes(dtype_);
     sums_ = writer_.scratch(sumStride_ * pixels_, byteSize(dtype_));
     zeros_ = allocateZeros(writer_, dtype_, lanes_);
     const Expr work = product(node_->sizes()) * product(outerTaps_) * conv_.taps.back();
@@ -81,7 +82,8 @@ class DepthwiseWriter {
                                        return addTaps(pixel, tap, channel, atEdge, before);
                                      });
       for (int64_t i = 0; i < pixels_; ++i) {
-        code_.store(sums[i], writer_.advance(sums_, sumStride_ * i + channel - block_.begin, dtype_));
+        code_.store(sums[i],
+                    writer_.advance(sums_, sumStride_ * i + channel - block_.begin, dtype_));
       }
       return Regs{};
     });

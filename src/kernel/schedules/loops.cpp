@@ -13,6 +13,8 @@ namespace {
 constexpr int64_t kPieceWork = 1 << 13;
 /// A result of this size is likely to go to main memory.
 constexpr int64_t kDistantBytes = 8 << 20;
+/// And one of this size is sure to.
+constexpr int64_t kHugeBytes = 64 << 20;
 
 /// The loops of one stage: outer ones, and an innermost one that runs on vectors.
 class Nest {
@@ -87,9 +89,26 @@ class Nest {
   int lanes_ = 1;
 };
 
+/// A plain store first reads its cache line, which is a waste if nothing will find it there again.
+/// A result's memory is usually fresh, and then the page faults have just brought it in.
+bool streamHugeResult(Writer& writer) {
+  const Stage& last = writer.kernel.stages.back();
+  const int buffer = last.destination.buffer;
+  const Expr bytes = product(last.value->sizes()) * byteSize(last.value->dtype());
+  if (bytes.hint() < kDistantBytes || writer.kernel.anchor != nullptr ||
+      std::ranges::count(buffersRead(writer.plan, writer.kernel), buffer) != 0) {
+    return false;
+  }
+  const bool isReused = writer.plan.buffers[buffer].space != Buffer::Space::Output;
+  const bool usually = isReused && !writer.kernel.prepares && bytes.hint() >= kHugeBytes;
+  if (!writer.chooseWhether("stream", usually)) return false;
+  writer.streamTo(buffer, writer.allNonNegative({bytes - kDistantBytes}));
+  return true;
+}
+
 /// The first stage waits for a row to arrive, the last for room to write it, and those between
 /// leave memory idle. So while the later stages read an input again, they ask for both.
-void prefetchAlongRows(Writer& writer) {
+void prefetchAlongRows(Writer& writer, bool streams) {
   const Kernel& kernel = writer.kernel;
   const Stage& last = kernel.stages.back();
   const Expr elements = product(last.value->sizes());
@@ -99,16 +118,17 @@ void prefetchAlongRows(Writer& writer) {
   for (const int id : buffersRead(writer.plan, kernel)) {
     const Buffer& buffer = writer.plan.buffers[id];
     if (kernel.local.contains(id) || buffer.elements != elements) continue;
-    writer.onLoad[id] = [&, id, row](const Expr& offset) {
+    writer.onLoad(id, [&, id, row, streams](const Expr& offset) {
       for (int lane = 0; lane < writer.lanes().count; lane += panelLanes(buffer.dtype)) {
         writer.code.prefetch(writer.address({id, offset + *row + lane}, {}), 2);
+        if (streams) continue;
         writer.code.prefetch(writer.address({last.destination.buffer, offset + lane}, {}), 2);
       }
-    };
+    });
   }
 }
 
-void scheduleRows(Writer& writer) {
+void scheduleRows(Writer& writer, bool streams) {
   const Kernel& kernel = writer.kernel;
   Expr work;
   for (const Stage& stage : kernel.stages) {
@@ -123,7 +143,7 @@ void scheduleRows(Writer& writer) {
         const Reg memory = writer.scratch(row.size, byteSize(stage.value->dtype()));
         writer.relocate(buffer, memory, number * row.size);
       }
-      if (&stage == &kernel.stages[1]) prefetchAlongRows(writer);
+      if (&stage == &kernel.stages[1]) prefetchAlongRows(writer, streams);
       Nest(writer, stage, row.variables, row.index).runSerially();
     }
   });
@@ -132,8 +152,9 @@ void scheduleRows(Writer& writer) {
 }  // namespace
 
 void scheduleLoops(Writer& writer) {
+  const bool streams = streamHugeResult(writer);
   if (writer.kernel.stages.size() > 1) {
-    scheduleRows(writer);
+    scheduleRows(writer, streams);
     return;
   }
   const Stage& stage = writer.kernel.stages.front();

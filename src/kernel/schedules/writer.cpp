@@ -33,6 +33,8 @@ Writer::Writer(const Environment& environment, const Kernel& kernel)
 }
 
 Launch Writer::finish() {
+  for (const auto& [buffer, condition] : streams_)
+    code.when(condition, [&] { code.fenceStreams(); });
   launch_.function = environment.library.add(code.finish());
   return launch_;
 }
@@ -168,7 +170,7 @@ Reg Writer::load(const Storage& storage, const std::vector<Expr>& index) {
   const Reg first = advance(place.pointer, offset, dtype);
   if (stride == Expr(0)) return code.load({dtype}, first);
   if (stride == Expr(1)) {
-    if (const auto hook = onLoad.find(storage.buffer); hook != onLoad.end()) hook->second(offset);
+    if (loadHooks_.contains(storage.buffer)) loadHooks_.at(storage.buffer)(offset);
     return code.load({dtype, lanes_.count}, first, lanes_.mask);
   }
   Regs values;
@@ -187,7 +189,11 @@ void Writer::store(const Storage& storage, const std::vector<Expr>& index, Reg v
   const Expr offset = storage.at(index) - place.first;
   value = code.splat(value, lanes_.count);
   if (lanes_.count == 1 || laneStride(offset) == Expr(1)) {
-    code.store(value, advance(place.pointer, offset, dtype), lanes_.mask);
+    const Reg pointer = advance(place.pointer, offset, dtype);
+    const auto plainly = [&] { code.store(value, pointer, lanes_.mask); };
+    const bool wholeLines = !lanes_.mask && lanes_.count * byteSize(dtype) % kCacheLine == 0;
+    if (!wholeLines || !streams_.contains(storage.buffer)) return plainly();
+    code.when(streams_.at(storage.buffer), [&] { code.stream(value, pointer); }, plainly);
     return;
   }
   for (int lane = 0; lane < lanes_.count; ++lane) {

@@ -115,8 +115,10 @@ class Writer {
   /// Reads each lane's element; a scalar if they are all one.
   Reg load(const Storage& storage, const std::vector<Expr>& index);
   void store(const Storage& storage, const std::vector<Expr>& index, Reg value);
-  /// Called with the offset of each vector that is loaded from a buffer, by its id.
-  std::map<int, std::function<void(const Expr& offset)>> onLoad;
+  /// Has the hook called with the offset of each vector that is loaded from the buffer.
+  void onLoad(int buffer, Body hook) { loadHooks_[buffer] = std::move(hook); }
+  /// From here on, vectors go to the buffer past the caches, if the condition holds.
+  void streamTo(int buffer, Reg condition) { streams_[buffer] = condition; }
   /// Makes the call fail if the condition is false in a real lane.
   void require(Reg condition, const std::string& message);
 
@@ -147,6 +149,8 @@ class Writer {
 
   Launch launch_;
   std::map<int, Place> places_;
+  std::map<int, Body> loadHooks_;
+  std::map<int, Reg> streams_;
   std::vector<Reg> symbols_;
   std::map<int, Reg> bindings_;
   Lanes lanes_;

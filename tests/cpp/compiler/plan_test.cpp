@@ -53,6 +53,18 @@ TEST_F(PlanTest, ASoftmaxIsOneKernelWithoutTemporaries) {
   EXPECT_EQ(buffersUsed(plan, plan.kernels.front()).size(), 2);
 }
 
+TEST_F(PlanTest, AnUpdateIsComputedInItsInput) {
+  const Value x = input({100, 300});
+  graph.updates.push_back({0, apply(ScalarOp::Add, x, input({300}))});
+  EXPECT_THAT(kernels(), ElementsAre("add f32[100, 300]"));
+}
+
+TEST_F(PlanTest, AnUpdateThatReadsOtherElementsOfItsInputIsCopied) {
+  const Value x = input({30, 30});
+  graph.updates.push_back({0, apply(ScalarOp::Add, x, builder.permute(x, {1, 0}))});
+  EXPECT_THAT(kernels(), ElementsAre("add f32[30, 30]", "copy f32[30, 30]"));
+}
+
 TEST_F(PlanTest, WorkOnWeightsAloneIsDoneAhead) {
   const Value scale = builder.map(ScalarOp::Sqrt, {builder.broadcast(weight({8}), {50, 8})});
   output(apply(ScalarOp::Mul, input({50, 8}), scale));

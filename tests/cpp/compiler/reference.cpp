@@ -99,6 +99,11 @@ class Interpreter {
       }
       return at(operands[0], source);
     }
+    if (const auto* position = node.as<prim::Index>()) {
+      return static_cast<double>(position->value.evaluate([&](const Atom& atom) {
+        return atom.kind == Atom::Kind::Symbol ? atom.hint : index[atom.id];
+      }));
+    }
     if (const auto* reduce = node.as<prim::Reduce>()) {
       const Elements& source = values[operands[0]->id];
       const int64_t run = std::ssize(source) / count(sizes_[node.id]);

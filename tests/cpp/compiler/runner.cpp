@@ -9,7 +9,12 @@
 #include <map>
 #include <memory>
 
+#include <iterator>
+#include <sstream>
 #include "support/error.h"
+
+#include "compiler/compile.h"
+#include "passes/passes.h"
 
 namespace ferrule::test {
 namespace {
@@ -123,6 +128,19 @@ std::vector<Elements> run(const runtime::Program& program, const std::vector<Gra
   results.reserve(outputs.size());
   for (const auto& [position, output] : outputs) results.push_back(output.read());
   return results;
+}
+
+std::string drawChoices(const Graph& graph, const Target& target, std::mt19937& random) {
+  std::istringstream offers(offerChoices(passes::removeDeadNodes(graph), {{target}}));
+  std::string choices;
+  for (std::string line; std::getline(offers, line);) {
+    line.resize(line.rfind('\t'));
+    const size_t start = line.rfind('\t') + 1;
+    std::istringstream numbers(line.substr(start));
+    const std::vector<std::string> values(std::istream_iterator<std::string>(numbers), {});
+    choices += line.substr(0, start) + values[random() % values.size()] + '\n';
+  }
+  return choices;
 }
 
 }  // namespace ferrule::test

@@ -8,6 +8,7 @@
 #include <random>
 
 #include "compiler/compile.h"
+#include "passes/passes.h"
 #include "runner.h"
 #include "sketch.h"
 #include "support/text.h"
@@ -40,30 +41,36 @@ class Case : public Sketch {
     return inputs;
   }
 
+  std::string randomChoices(const Target& target) { return drawChoices(graph, target, random_); }
+
  private:
   std::mt19937 random_;
 };
 
 class ScheduleTest : public testing::TestWithParam<Isa> {
  protected:
+  /// After `cases` with the default schedules come a few with knobs turned at random.
   static void check(int cases, const std::function<void(Case&)>& write) {
-    for (int number = 0; number < cases; ++number) {
+    for (int number = 0; number <= cases + cases / 4; ++number) {
       const unsigned run = 3 * GTEST_FLAG_GET(random_seed) + static_cast<unsigned>(GetParam());
       Case example(100 * run + number);
       write(example);
       SCOPED_TRACE(concat(example.graph));
-      checkCase(example);
+      checkCase(example, number >= cases);
     }
   }
 
  private:
-  static void checkCase(Case& example) {
+  static void checkCase(Case& example, bool tuned) {
     const std::vector<Elements> inputs = example.randomInputs();
     const std::vector<Elements> expected = interpret(example.graph, inputs);
     const std::vector<Graph::Input> specs = example.graph.inputs;
     Target target = Target::of(GetParam());
     target.isa = parseIsa(ferrule_instruction_set(0));
-    const runtime::Program program = compile(std::move(example.graph), {{target}});
+    const std::string choices = tuned ? example.randomChoices(target) : "";
+    SCOPED_TRACE(choices);
+    const runtime::Program program =
+        compile(std::move(example.graph), {.cpu = {target}, .choices = choices});
     const std::vector<Elements> actual = run(program, specs, inputs, 1);
     EXPECT_TRUE(run(program, specs, inputs, 3) == actual) << "the bits depend on the threads";
     ASSERT_EQ(actual.size(), expected.size());
@@ -162,8 +169,26 @@ TEST_P(ScheduleTest, Convolution) {
   });
 }
 
+TEST_P(ScheduleTest, WinogradConvolution) {
+  check(2, [](Case& c) {
+    c.dtype = DType::F32;
+    const int64_t features = c.oneOf({32, 37, 270});
+    const int64_t channels = features > 100 ? 32 : c.oneOf({32, 45});
+    const prim::Convolution conv{{3, 3}, {1, 1}, {c.pick(0, 2), c.pick(0, 2)}, {1, 1}};
+    const Shape sizes = {c.maybeSymbolic(2), c.maybeSymbolic(c.pick(10, 11)),
+                         c.maybeSymbolic(c.pick(10, 11)), channels};
+    const Shape result = {sizes[0], sizes[1] + 2 * conv.padding[0] - 2,
+                          sizes[2] + 2 * conv.padding[1] - 2, features};
+    const std::vector<Value> operands = {c.input(sizes), c.weight({1, 3, 3, channels, features})};
+    const Value sums = c.builder.add(conv, operands, {c.dtype, result});
+    c.output(c.apply(ScalarOp::Add, sums, c.input(result)));
+    const std::string offers = offerChoices(passes::removeDeadNodes(c.graph), {});
+    EXPECT_NE(offers.find("winograd\t1 0"), std::string::npos);
+  });
+}
+
 TEST_P(ScheduleTest, DepthwiseConvolution) {
-  check(12, [](Case& c) { writeConvolution(c, c.oneOf({2, 16, 24, 45}), 1, 1); });
+  check(12, [](Case& c) { writeConvolution(c, c.oneOf({2, 16, 24, 45, 300}), 1, 1); });
 }
 
 TEST_P(ScheduleTest, Attention) {
@@ -181,6 +206,19 @@ TEST_P(ScheduleTest, Attention) {
     }
     c.output(c.builder.add(prim::Attention{0.2, c.coin()}, operands,
                            {c.dtype, {heads, queries, width}}));
+  });
+}
+
+TEST_P(ScheduleTest, AttentionWithABandOfKeys) {
+  check(3, [](Case& c) {
+    const Shape scores = {c.maybeSymbolic(c.oneOf({7, 90})), c.maybeSymbolic(c.oneOf({45, 300}))};
+    const std::vector<Expr> at = axisVariables(scores);
+    const Value distance = c.builder.index(max(at[1] - 3 * at[0], at[0] - at[1]), scores);
+    const Value mask =
+        c.apply(ScalarOp::Less, distance, c.builder.constant(c.pick(0, 40), DType::I64, {}));
+    const std::vector<Value> operands = {c.input({scores[0], 9}), c.input({scores[1], 9}),
+                                         c.input({scores[1], 5}), mask};
+    c.output(c.builder.add(prim::Attention{0.2, c.coin()}, operands, {c.dtype, {scores[0], 5}}));
   });
 }
 

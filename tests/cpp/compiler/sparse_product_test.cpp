@@ -85,7 +85,10 @@ class Product {
     Graph graph = sketch(left, right);
     Target target = Target::of(form.isa);
     target.isa = parseIsa(ferrule_instruction_set(0));
-    program_ = compile(std::move(graph), {{target}});
+    // The tiles of one instruction set also get knobs turned at random.
+    std::mt19937 random(GTEST_FLAG_GET(random_seed));
+    const std::string choices = form.isa == Isa::Neon ? drawChoices(graph, target, random) : "";
+    program_ = compile(std::move(graph), {.cpu = {target}, .choices = choices});
   }
 
   std::vector<Elements> operator()(const Matrix& left, const Matrix& right, int threads = 3) const {

@@ -124,7 +124,10 @@ class Case : public Sketch {
     specs_ = graph.inputs;
     Target target = Target::of(isa_);
     target.isa = parseIsa(ferrule_instruction_set(0));
-    program = compile(std::move(graph), {{target}});
+    // The tiles of one instruction set also get knobs turned at random.
+    std::mt19937 random(random_());
+    const std::string choices = isa_ == Isa::Neon ? drawChoices(graph, target, random) : "";
+    program = compile(std::move(graph), {.cpu = {target}, .choices = choices});
   }
 
   std::vector<Elements> results(int threads) const { return run(program, specs_, inputs, threads); }
