@@ -5,6 +5,7 @@ Each `build` is called in a process of its own, where it may change global setti
 
 import functools
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -89,7 +90,11 @@ def _aot_inductor(workload: Workload, batch: int) -> Call:
                 program, package_path=str(draft), inductor_configs={"freezing": True}
             )
         draft.rename(path)
-    return torch._inductor.aoti_load_package(str(path), run_single_threaded=True)
+    call = torch._inductor.aoti_load_package(str(path), run_single_threaded=True)
+    # It has unpacked the weights into a folder, which a worker that is killed would leave behind.
+    for folder in set(re.findall(r"/\S*/aotinductor_\w+", Path("/proc/self/maps").read_text())):
+        shutil.rmtree(folder)
+    return call
 
 
 def _onnxruntime(workload: Workload, batch: int) -> Call:

@@ -11,12 +11,13 @@
 namespace ferrule::kernel {
 namespace {
 
-/// One row of a strip, over a block of depth. Longer blocks are faster and round more.
+/// One row of a strip, over a block of depth.
 constexpr int64_t kDepthBytes = 2048;
 /// A block of panels. It shares the level 2 cache with the next one, and with rows and sums.
 constexpr int64_t kPanelBytes = 128 << 10;
 /// With AVX-512, a packed matrix does best in deep blocks that are about one tile wide.
 constexpr int64_t kWideTileDepthBytes = 3072;
+constexpr int64_t kSingleRowDepthBytes = 16 << 10;
 constexpr int64_t kFewestColumns = 64;
 constexpr int64_t kMostColumns = 256;
 /// A transposed left operand is turned once per block of columns, so blocks are wide and shallow.
@@ -41,7 +42,30 @@ int64_t evenBlock(const Expr& extent, int64_t most, int64_t unit) {
   return roundUp(ceilDiv(extent, ceilDiv(extent, most)), unit).offset();
 }
 
-/// Blocks of depth do not depend on the rows or the threads, and so neither do the results.
+/// A single row reads each panel once, at the speed of memory. That is highest on a few long
+/// streams, without prefetching.
+bool isSingleRow(const Product& problem) { return problem.packed && problem.rows == 1; }
+
+/// The depth of a block, times its segments. Within one segment, blocks end where a run of the
+/// strip does, so their size does not change the results.
+int64_t chooseSteps(const Writer& writer, const Product& problem, DType dtype, bool deep) {
+  const std::optional<int64_t> known = problem.depth.constant();
+  const auto blockOf = [&](int64_t bytes) {
+    const int64_t most = bytes / byteSize(dtype);
+    // An eighth more lets the nine taps of a 3x3 convolution over 64 channels be one block.
+    if (known && *known <= most)
+      return *known * evenBlock(problem.segments, most * 9 / 8 / *known, 1);
+    if (problem.transposed) return evenBlock(problem.depth, most, panelLanes(dtype));
+    if (known && *known <= most + kRunDepth && bytes <= kDepthBytes) return *known;
+    return evenBlock(problem.depth, roundUp(most, kRunDepth).offset(), kRunDepth);
+  };
+  int64_t usual = deep ? kWideTileDepthBytes : kDepthBytes;
+  if (isSingleRow(problem) && problem.segments == 1) usual = kSingleRowDepthBytes;
+  if (problem.transposed) usual = kTurnedDepthBytes;
+  return writer.choose("depth", {blockOf(usual), blockOf(kDepthBytes / 2), blockOf(kDepthBytes),
+                                 blockOf(kDepthBytes * 2)});
+}
+
 struct Blocking {
   int64_t depth;     ///< of one segment
   int64_t segments;  ///< more than 1 only if `depth` is all of each
@@ -50,40 +74,28 @@ struct Blocking {
   int64_t strips;   ///< at most
 
   Blocking(const Writer& writer, const Product& problem, DType dtype)
-      : tile(tileColumns(writer.environment.target, dtype)) {
+      : tile(tileColumns(writer.environment.target, dtype)),
+        strips(problem.packed ? kStripsPerTask : kStripsPerPackingTask) {
     const bool wide = writer.environment.target.vectorBytes == 64;
     const bool deep = wide && problem.packed && problem.segments == 1 && !problem.transposed;
-    const int64_t straightBytes = deep ? kWideTileDepthBytes : kDepthBytes;
-    const auto blockOf = [&](int64_t bytes) {
-      const int64_t most = bytes / byteSize(dtype);
-      const std::optional<int64_t> known = problem.depth.constant();
-      if (!known || *known > most) return evenBlock(problem.depth, most, panelLanes(dtype));
-      // An eighth more lets the nine taps of a 3x3 convolution over 64 channels be one block.
-      return *known * evenBlock(problem.segments, most * 9 / 8 / *known, 1);
-    };
-    const int64_t usual = blockOf(problem.transposed ? kTurnedDepthBytes : straightBytes);
-    const int64_t steps = writer.choose(
-        "depth", {usual, blockOf(kDepthBytes / 2), blockOf(kDepthBytes), blockOf(kDepthBytes * 2)});
+    const int64_t steps = chooseSteps(writer, problem, dtype, deep);
     depth = std::min(steps, problem.depth.constant().value_or(steps));
     segments = steps / depth;
     // Processors with AVX-512 have at least twice the level 2 cache of the smallest without, and a
     // block that is packed here has no next one to share the cache with.
-    const bool roomy = (wide && !deep) || (!problem.packed && problem.rows.hint() >= kManyRows);
-    const int64_t panelBytes = kPanelBytes * (roomy ? 2 : 1);
-    const int64_t fitting = panelBytes / (steps * byteSize(dtype)) / tile * tile;
-    const int64_t most =
-        problem.transposed ? kTurnedColumns : std::clamp(fitting, kFewestColumns, kMostColumns);
-    const auto scaled = [&](int64_t percent) {
-      return evenBlock(problem.columns, std::max(most * percent / 100 / tile, int64_t{1}) * tile,
-                       tile);
-    };
-    const bool few =
-        problem.packed && problem.rows.hint() > kStripRows && problem.rows.hint() <= kFewRows;
-    columns = scaled(writer.choose("columns, percent", {few ? 50 : 100, 50, 75, 100, 150, 200}));
-    strips = problem.packed ? kStripsPerTask : kStripsPerPackingTask;
-    if (problem.rows.hint() > strips / 3 * kStripRows) {
+    const int64_t rows = problem.rows.hint();
+    const bool roomy = (wide && !deep) || (!problem.packed && rows >= kManyRows);
+    const int64_t fitting = kPanelBytes * (roomy ? 2 : 1) / (steps * byteSize(dtype)) / tile * tile;
+    int64_t most = std::clamp(fitting, kFewestColumns, kMostColumns);
+    if (isSingleRow(problem)) most = kMostColumns;
+    if (problem.transposed) most = kTurnedColumns;
+    const bool few = problem.packed && rows > kStripRows && rows <= kFewRows;
+    const int64_t percent =
+        writer.choose("columns, percent", {few ? 50 : 100, 50, 75, 100, 150, 200});
+    columns =
+        evenBlock(problem.columns, std::max(most * percent / 100 / tile, int64_t{1}) * tile, tile);
+    if (rows > strips / 3 * kStripRows)
       strips = writer.choose("strips", {strips, strips / 3, strips * 4});
-    }
   }
 };
 
@@ -193,8 +205,10 @@ class ProductWriter {
     if (problem_.packed) {
       strip.panels = packedBlock(operands, columns_.begin, pass);
       strip.panelStride = problem_.segments * problem_.depth * panelLanes(dtype_);
-      upcoming = upcomingBlock(operands, pass);
-      strip.prefetchStep = sharePrefetching(writer_, taskStrips_.length);
+      if (writer_.chooseWhether("prefetch panels", !isSingleRow(problem_))) {
+        upcoming = upcomingBlock(operands, pass);
+        strip.prefetchStep = sharePrefetching(writer_, taskStrips_.length);
+      }
     } else {
       Panels panels(writer_, dtype_, block_.depth, block_.columns);
       panels.pack({writer_.kernel.anchor->operands[1], operands.batch}, depth, columns_);

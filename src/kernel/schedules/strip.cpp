@@ -8,11 +8,7 @@ namespace {
 
 constexpr int64_t kCacheLine = 64;
 constexpr int64_t kPointerBytes = 8;
-/// The steps of depth that a sum stays in a register for. Rounding grows with the length of a run,
-/// and ending one of this length costs at most about 1%.
-constexpr int64_t kRunDepth = 256;
-static_assert(kRunDepth % kStripUnroll == 0);
-/// The narrow panels that a single row reads at once. Fewer would wait for their sums and for
+/// The panels that a single row reads at once. Fewer would wait for their sums and for
 /// memory.
 constexpr int64_t kStreams = 4;
 
@@ -83,7 +79,7 @@ class StripWriter {
   /// Tiles of the widest kind, then of narrower kinds for the panels that remain.
   void sweepPanels(int64_t rows) {
     Reg done = number(0);
-    const bool streams = rows == 1 && isNarrow(factors_.right);
+    const bool streams = rows == 1;
     const int64_t widest = streams ? std::min<int64_t>(kStreams, vector_.lanes / 2) : widestTile_;
     for (int64_t panels = widest; panels > 0; panels /= 2) {
       const Reg end = code_.apply(ScalarOp::And, {get(PanelCount), number(-panels)});

@@ -11,6 +11,10 @@ namespace ferrule::kernel {
 constexpr int64_t kStripRows = 6;
 /// The steps of depth between two prefetches.
 constexpr int64_t kStripUnroll = 4;
+/// The steps of depth that a sum stays in a register for. Rounding grows with the length of a run,
+/// and ending one of this length costs at most about 1%.
+constexpr int64_t kRunDepth = 256;
+static_assert(kRunDepth % kStripUnroll == 0);
 
 /// The columns of one register tile.
 int64_t tileColumns(const Target& target, DType dtype);
