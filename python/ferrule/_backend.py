@@ -46,10 +46,11 @@ def backend(
     }
     try:
         _options.check(**settings)
-        tuner = Tuner.of(settings["tune"])
+        trains = _training.is_needed(module)
+        tuner = Tuner.of(settings["tune"], expects_more=trains)
         if mode not in (None, "default"):
             raise Error(f"mode={mode!r} is not available; pass options instead")
-        if _training.is_needed(module):
+        if trains:
             if settings["precision"] is not None:
                 raise Error(
                     f"precision={settings['precision']!r} is for inference; call the model under "

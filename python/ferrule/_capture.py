@@ -19,6 +19,7 @@ from ferrule._functionalize import functionalize
 from ferrule._graph_text import Graph
 from ferrule._inputs import Inputs, known_sizes
 from ferrule._lengths import Lengths
+from ferrule._number_types import as_plain_types
 from ferrule._python_calls import PythonCalls, symbolic_math
 from ferrule._recipe import Feed, Recipe
 from ferrule._record import Recorder
@@ -251,6 +252,7 @@ class _Tracer:
                 # Only a snapshot has state, and torch.compile, which trains, takes none.
                 _training_mode.refused_below(sys._getframe() if self._model.state else None),
                 symbolic_math(),
+                as_plain_types(),
                 PythonCalls(recorder, branches, self._lengths, self._stride_uses),
                 recorder,
             ):

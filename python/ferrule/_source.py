@@ -44,6 +44,12 @@ def current_globals() -> dict[str, Any] | None:
     return next((x.f_globals for x in frames if _is_users(x.f_code.co_filename)), None)
 
 
+def is_models(frame: FrameType) -> bool:
+    """Whether the frame runs the model's code, and not torch's or the standard library's."""
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return _is_users(frame.f_code.co_filename) and package not in sys.stdlib_module_names
+
+
 def of_exception(error: BaseException) -> Source:
     return _choose(_expand(reversed(list(traceback.walk_tb(error.__traceback__)))))
 

@@ -1,5 +1,7 @@
 #include "passes/winograd_weights.h"
 
+#include <limits>
+
 namespace ferrule::passes {
 namespace {
 
@@ -35,6 +37,17 @@ Value transformAxis(GraphBuilder& builder, Value taps, int axis) {
   return at(0, first, at(3, last, half));
 }
 
+/// NaN if a whole tap is zero, which makes the kernel convolve directly, and otherwise 0. What such
+/// a filter hides must not reach the result, even as rounding.
+Value maskSignal(GraphBuilder& builder, Value weight) {
+  using enum ScalarOp;
+  const Value largest = builder.reduce(Max, builder.map(Abs, {weight}), {3, 4});
+  const Value zero = builder.constant(0, weight->dtype(), {});
+  const Value masked = builder.map(Equal, {builder.reduce(Min, largest, {0, 1, 2}), zero});
+  const Value nan = builder.constant(std::numeric_limits<double>::quiet_NaN(), weight->dtype(), {});
+  return builder.map(Select, {masked, nan, zero});
+}
+
 }  // namespace
 
 bool suitsWinograd(const Node& convolution, bool frozen) {
@@ -57,7 +70,9 @@ bool suitsWinograd(const Node& convolution, bool frozen) {
 
 Value winogradWeights(GraphBuilder& builder, Value weight) {
   const Value transformed = transformAxis(builder, transformAxis(builder, weight, 1), 2);
-  return builder.reshape(transformed, {16, weight->size(-2), weight->size(-1)});
+  const Value signal = builder.broadcast(maskSignal(builder, weight), transformed->sizes());
+  return builder.reshape(builder.map(ScalarOp::Add, {transformed, signal}),
+                         {16, weight->size(-2), weight->size(-1)});
 }
 
 }  // namespace ferrule::passes

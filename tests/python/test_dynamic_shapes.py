@@ -1,6 +1,7 @@
 """Sizes that vary between calls: what is captured when, and that every size is right."""
 
 import math
+import numbers
 
 import pytest
 import torch
@@ -238,3 +239,21 @@ def test_a_program_that_was_exported_with_an_integer_quotient_is_refused():
     division.meta["val"] = a
     with pytest.raises(ferrule.Error, match=r"true division .* torch\.int64"):
         ferrule.optimize(program, (a,))
+
+
+@pytest.mark.parametrize(
+    "number, kinds",
+    [
+        (lambda n: n * 2, (int, numbers.Integral)),
+        (lambda n: n / 2, (float, numbers.Real)),
+        (lambda n: n > 2, (bool, int)),
+    ],
+)
+def test_a_varying_number_passes_for_a_plain_one(number, kinds):
+    def model(x):
+        value = number(x.shape[0])
+        return x + [isinstance(value, kind) for kind in (*kinds, str, torch.Tensor)].count(True)
+
+    fast = ferrule.optimize(model, (torch.ones(4),), dynamic_shapes=({0: Dim.DYNAMIC},))
+    assert_matches(fast(torch.ones(7)), torch.full((7,), 3.0))
+    assert "__getattribute__" not in vars(torch.SymInt)

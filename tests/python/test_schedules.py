@@ -22,6 +22,22 @@ def test_winograd_keeps_what_is_not_finite_to_eagers_pixels(value):
     torch.testing.assert_close(actual, expected.float(), rtol=1e-4, atol=1e-4, equal_nan=True)
 
 
+def test_a_masked_filter_hides_what_lies_under_its_mask():
+    model, x = nn.Conv2d(32, 32, 3, padding=1).eval(), torch.randn(1, 32, 16, 16)
+    model.weight.data[:, :, 2] = 0
+    fast = ferrule.optimize(model, (x,))
+    before = fast(x)
+    x[:, :, 9:] = 1e9
+    assert torch.equal(fast(x)[:, :, :9], before[:, :, :9])
+
+
+def test_winograd_rounds_alike_beside_a_channel_that_is_not_finite():
+    model, x = nn.Conv2d(32, 128, 3).eval(), torch.randn(1, 32, 14, 14)
+    clean = ferrule.optimize(model, (x,))(x)
+    model.weight.data[0, 0, 0, 0] = torch.inf
+    assert torch.equal(ferrule.optimize(model, (x,))(x)[:, 1:], clean[:, 1:])
+
+
 def test_winograd_follows_new_weights_and_sizes(tmp_path):
     model, other = (nn.Conv2d(32, 32, 3).eval() for _ in range(2))
     fast = ferrule.optimize(model, (torch.randn(2, 32, 16, 16),), dynamic_shapes=True)

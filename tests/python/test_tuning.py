@@ -165,6 +165,12 @@ def test_what_cannot_be_measured_says_so(capsys):
     assert "part of it runs in PyTorch" in messages and "no values yet" in messages
 
 
+def test_a_written_argument_may_be_expanded():
+    x = torch.zeros(1, 40).expand(3, 40)
+    fast = ferrule.optimize(lambda x: x.fill_(2) * 2, (x,), tune=1e-6)
+    assert_matches(fast(x), torch.full((3, 40), 4.0))
+
+
 @pytest.mark.parametrize("budget", [-1, math.nan, "yes", None])
 def test_a_bad_budget_is_refused(budget):
     with pytest.raises(ferrule.Error, match="use True, False or a number of seconds"):

@@ -39,7 +39,7 @@ class _Version:
         self._integers: dict[str, set[tuple[int, ...]]] = {}  # the values that each name has had
 
     def finds_counters(self, call: Call) -> bool:
-        """An integer that the caller keeps changing becomes a counter too."""
+        """An attribute that the caller keeps changing becomes a counter too."""
         found = False
         for name in {name for name, _ in call.integers if isinstance(name, str)}:
             seen = self._integers.setdefault(name, set())

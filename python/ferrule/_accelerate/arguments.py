@@ -33,16 +33,17 @@ class Call:
     __slots__ = ("_counters", "form", "integers", "leaves", "objects", "opaque")
 
     def __init__(self, values: Iterable[Any], counters: Container[str] = ()) -> None:
-        """An integer is compiled in, unless it is an attribute that `counters` names."""
+        """An integer is compiled in, unless it is an attribute that `counters` names. One that is
+        an argument itself always is, since models choose their code by its type."""
         self._counters = counters
         self.form: list[Any] = []
         self.leaves: list[Any] = []  # tensors and counters
         self.integers: list[tuple[Any, int]] = []  # those that could be counters, with their names
         self.objects: list[Any] = []  # the containers that can be changed
         self.opaque: list[type] = []
-        self._add((None, value) for value in values)
+        self._add(((None, value) for value in values), names_count=False)
 
-    def _add(self, items: Iterable[tuple[Any, Any]]) -> None:
+    def _add(self, items: Iterable[tuple[Any, Any]], *, names_count: bool = True) -> None:
         form = self.form
         for name, value in items:
             kind: Any = type(value)
@@ -55,7 +56,7 @@ class Call:
                 entries = value.__dict__ if category == _OBJECT else value
                 form += (category, kind, tuple(entries))
                 self.objects.append(value)
-                self._add(entries.items())
+                self._add(entries.items() if names_count else enumerate(entries.values()))
             elif category == _SEQUENCE:
                 form += (_SEQUENCE, kind, len(value))
                 if kind is list:

@@ -41,7 +41,7 @@ def accelerate(
     _options.check(fallback=fallback, target=target, precision=precision, tune=tune)
     _check_type(model)
     parts = dict.fromkeys(_compat_transformers.models_in(model)) or [model]
-    options = Options(fallback, precision, Tuner.of(tune))
+    options = Options(fallback, precision, Tuner.of(tune, expects_more=True))
     accelerators = [Accelerator(part, options) for part in parts]
     for module in (entry for accelerator in accelerators for entry in accelerator.entries):
         if isinstance(module, Exposing | torch.jit.ScriptModule):

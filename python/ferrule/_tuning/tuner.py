@@ -49,13 +49,14 @@ class Tuning:
 
 
 class Tuner:
-    def __init__(self, budget: float) -> None:
+    def __init__(self, budget: float, expects_more: bool) -> None:
         self.results: list[Tuning] = []
+        self._expects_more = expects_more  # programs, for which each then leaves half of the budget
         self._seconds_left = budget
 
     @staticmethod
-    def of(tune: bool | float) -> "Tuner | None":
-        return Tuner(math.inf if tune is True else tune) if tune else None
+    def of(tune: bool | float, *, expects_more: bool = False) -> "Tuner | None":
+        return Tuner(math.inf if tune is True else tune, expects_more) if tune else None
 
     def choose(
         self,
@@ -77,12 +78,13 @@ class Tuner:
 
         records, default = Records(isa, threads), program("")
         try:
+            default.accepts(inputs)  # a copy would hide an overlap
             trials = Trials(default, inputs, written)
         except (_native.KernelError, _native.Overlap):
             skip("the call fails")
             return ""
         search = Search(graph, isa, records, trials, lambda x: program(knobs.encode(x)))
-        is_complete = search.run(start + self._seconds_left, progress)
+        is_complete = search.run(start + self._seconds_left / (1 + self._expects_more), progress)
 
         # Records may come from other models, and kernels share caches, so the whole is judged too.
         choices = knobs.encode(search.best())

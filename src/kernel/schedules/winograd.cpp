@@ -40,6 +40,7 @@ class WinogradWriter {
         inputs_(allocate(channels_)),
         sums_(allocate(std::min(features_, kMostColumns))),
         pixels_(writer.scratch(kPixels * sums_.tileStride, byteSize(kFloat))),
+        direct_(writer.scratch(kPixels * sums_.tileStride, byteSize(kFloat))),
         table_(allocateTable(writer, kTaps)) {}
 
   void write() {
@@ -216,9 +217,10 @@ class WinogradWriter {
                       });
       return Regs{code_.add(before[0], sum)};
     });
-    const Reg total = code_.reduce(ScalarOp::Add, totals[0]);
-    return code_.equal(code_.sub(total, total), code_.constant(0, {kFloat}));
+    return isFinite(code_.reduce(ScalarOp::Add, totals[0]));
   }
+
+  Reg isFinite(Reg x) { return code_.equal(code_.sub(x, x), code_.constant(0, x.type)); }
 
   void convolveDirectly(const std::vector<Expr>& corner) {
     writer_.loop(Span::whole(kTaps), [&](const Expr& tap) {
@@ -232,7 +234,17 @@ class WinogradWriter {
                                        {0, floorDiv(columns_.begin, kPanel), 0, 0});
     multiplyStrip(writer_, {kFloat, kFloat},
                   {kPixels, columns_.length, kTaps, channels_, table_, panels,
-                   kTaps * channels_ * kPanel, pixels_, sums_.tileStride, 0});
+                   kTaps * channels_ * kPanel, direct_, sums_.tileStride, 0});
+    // The finite results stay, or their rounding would depend on which columns share a task.
+    writer_.loop(Span::whole(kPixels), [&](const Expr& pixel) {
+      writer_.loop(Span::whole(ceilDiv(columns_.length, vector_.lanes)), [&](const Expr& number) {
+        const Expr offset = pixel * sums_.tileStride + number * vector_.lanes;
+        const Reg place = writer_.advance(pixels_, offset, kFloat);
+        const Reg value = code_.load(vector_, place);
+        const Reg direct = code_.load(vector_, writer_.advance(direct_, offset, kFloat));
+        code_.store(code_.select(isFinite(value), value, direct), place);
+      });
+    });
   }
 
   void finishTile(const std::vector<Expr>& corner) {
@@ -260,6 +272,7 @@ class WinogradWriter {
   Rows inputs_;
   Rows sums_;
   Reg pixels_;
+  Reg direct_;
   Reg table_;
 
   Reg zeros_;
