@@ -37,15 +37,19 @@ Value transformAxis(GraphBuilder& builder, Value taps, int axis) {
   return at(0, first, at(3, last, half));
 }
 
-/// NaN if a whole tap is zero, which makes the kernel convolve directly, and otherwise 0. What such
-/// a filter hides must not reach the result, even as rounding.
+/// By output channel: NaN if its filter has a tap of zeros, which makes the kernel convolve
+/// directly, and otherwise 0. What such a filter hides must not reach the result, even as rounding.
 Value maskSignal(GraphBuilder& builder, Value weight) {
   using enum ScalarOp;
-  const Value largest = builder.reduce(Max, builder.map(Abs, {weight}), {3, 4});
-  const Value zero = builder.constant(0, weight->dtype(), {});
-  const Value masked = builder.map(Equal, {builder.reduce(Min, largest, {0, 1, 2}), zero});
-  const Value nan = builder.constant(std::numeric_limits<double>::quiet_NaN(), weight->dtype(), {});
-  return builder.map(Select, {masked, nan, zero});
+  const Value taps = builder.reduce(Max, builder.map(Abs, {weight}), {3});
+  const Value least = builder.reduce(Min, taps, {0, 1, 2});
+  const auto constant = [&](double value) {
+    return builder.constant(value, weight->dtype(), least->sizes());
+  };
+  const Value isAlive = builder.map(Less, {least, builder.reduce(Max, taps, {0, 1, 2})});
+  const Value masked = builder.map(And, {isAlive, builder.map(Equal, {least, constant(0)})});
+  return builder.map(Select,
+                     {masked, constant(std::numeric_limits<double>::quiet_NaN()), constant(0)});
 }
 
 }  // namespace

@@ -305,20 +305,24 @@ def test_a_pipeline(captures):
 
 def test_an_integer_argument_stays_an_int():
     class Picks(nn.Module):
-        def forward(self, x, *, keep):
-            return x[-keep:] if type(keep) is int else x[keep]
+        def forward(self, x, *, keep, more):
+            return x[-keep:] if type(keep) is type(more["keep"]) is int else x[keep]
 
     model = ferrule.accelerate(Picks().eval())
     for keep in 1, 2, 3, 4, 1:
-        assert_matches(model(X, keep=keep), X[-keep:])
+        assert_matches(model(X, keep=keep, more={"keep": keep}), X[-keep:])
 
 
 def test_an_attribute_that_the_caller_keeps_changing_is_not_compiled_in(captures):
     class Shifts(nn.Module):
         def forward(self, x, *, state):
-            return x + state["position"]
+            return x + state.position
+
+    class State:
+        def __init__(self, position):
+            self.position = position
 
     model = ferrule.accelerate(Shifts().eval())
     for position in range(1, 12):
-        assert_matches(model(X, state={"position": position}), X + position)
+        assert_matches(model(X, state=State(position)), X + position)
     assert len(captures) == 3

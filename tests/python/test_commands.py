@@ -87,6 +87,7 @@ def test_a_program_without_an_example_keeps_its_guards(command):
         pytest.skip("this torch's exported programs do not keep such guards")
     program._example_inputs = None
     torch.export.save(program, "branches.pt2")
+    assert main(["compile", "branches.pt2", "--tune"]) == 1
     command(f"compile branches.pt2 --isa {ISA}")
     loaded = ferrule.load("branches.ferrule")
     assert loaded(torch.ones(12)).eq(2).all()

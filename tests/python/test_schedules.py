@@ -24,11 +24,11 @@ def test_winograd_keeps_what_is_not_finite_to_eagers_pixels(value):
 
 def test_a_masked_filter_hides_what_lies_under_its_mask():
     model, x = nn.Conv2d(32, 32, 3, padding=1).eval(), torch.randn(1, 32, 16, 16)
-    model.weight.data[:, :, 2] = 0
+    model.weight.data[:5, :, 2] = 0
     fast = ferrule.optimize(model, (x,))
     before = fast(x)
     x[:, :, 9:] = 1e9
-    assert torch.equal(fast(x)[:, :, :9], before[:, :, :9])
+    assert torch.equal(fast(x)[:, :5, :9], before[:, :5, :9])
 
 
 def test_winograd_rounds_alike_beside_a_channel_that_is_not_finite():

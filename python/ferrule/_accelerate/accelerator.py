@@ -40,10 +40,10 @@ class _Version:
 
     def finds_counters(self, call: Call) -> bool:
         """An attribute that the caller keeps changing becomes a counter too."""
-        found = False
-        for name in {name for name, _ in call.integers if isinstance(name, str)}:
+        found, integers = False, call.integers()
+        for name in {name for name, _ in integers}:
             seen = self._integers.setdefault(name, set())
-            seen.add(tuple(value for key, value in call.integers if key == name))
+            seen.add(tuple(value for key, value in integers if key == name))
             if len(seen) > _VALUES_COMPILED_IN:
                 self.counters.add(name)
                 found = True

@@ -30,7 +30,7 @@ Path = tuple[tuple[type, Any], ...]
 
 
 class Call:
-    __slots__ = ("_counters", "form", "integers", "leaves", "objects", "opaque")
+    __slots__ = ("_counters", "form", "leaves", "objects", "opaque")
 
     def __init__(self, values: Iterable[Any], counters: Container[str] = ()) -> None:
         """An integer is compiled in, unless it is an attribute that `counters` names. One that is
@@ -38,10 +38,19 @@ class Call:
         self._counters = counters
         self.form: list[Any] = []
         self.leaves: list[Any] = []  # tensors and counters
-        self.integers: list[tuple[Any, int]] = []  # those that could be counters, with their names
         self.objects: list[Any] = []  # the containers that can be changed
         self.opaque: list[type] = []
         self._add(((None, value) for value in values), names_count=False)
+
+    def integers(self) -> list[tuple[str, int]]:
+        """The attributes that could become counters."""
+        objects = (x for x in self.objects if _category(type(x)) == _OBJECT)
+        return [
+            (name, value)
+            for x in objects
+            for name, value in vars(x).items()
+            if type(value) is int and value > 0 and name not in self._counters
+        ]
 
     def _add(self, items: Iterable[tuple[Any, Any]], *, names_count: bool = True) -> None:
         form = self.form
@@ -65,9 +74,6 @@ class Call:
             elif kind is int and value > 0 and name in self._counters:
                 form += (_NUMBER, None, None)
                 self.leaves.append(value + COUNTER_SHIFT)
-            elif kind is int and value > 0:
-                form += (_CONSTANT, kind, value)
-                self.integers.append((name, value))
             elif category == _OPAQUE:
                 self.opaque.append(kind)
             else:

@@ -60,7 +60,7 @@ def main(options: argparse.Namespace) -> int:
     from ferrule._commands import exported
     from ferrule._module import optimize
 
-    program = exported.load(source)
+    program = exported.load(source, runs_example=bool(options.tune))
     try:
         fast = optimize(
             program, *program.example_inputs, precision=options.precision, tune=options.tune

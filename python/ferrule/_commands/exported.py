@@ -17,9 +17,11 @@ _WRITER = re.compile(rb'"torch_version":\s*"(\d+\.\d+)')
 _MOST_GRAPH_BYTES = 1 << 28
 
 
-def load(path: str) -> torch.export.ExportedProgram:
+def load(path: str, *, runs_example: bool = False) -> torch.export.ExportedProgram:
     program = _read(path)
     if not program.example_inputs:
+        if runs_example:
+            raise Error(f"tuning runs the example inputs, but {path} has none; export it with them")
         # Also, torch checks a program's guards only if it has an example.
         program.example_inputs = _example(program)
     return program

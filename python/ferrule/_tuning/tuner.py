@@ -80,7 +80,9 @@ class Tuner:
         try:
             default.accepts(inputs)  # a copy would hide an overlap
             trials = Trials(default, inputs, written)
-        except (_native.KernelError, _native.Overlap):
+        except _native.Overlap:
+            return ""  # the call gets another program, on the memory that its arguments share
+        except _native.KernelError:
             skip("the call fails")
             return ""
         search = Search(graph, isa, records, trials, lambda x: program(knobs.encode(x)))

@@ -76,7 +76,7 @@ Reg MaskedKeys::blockIsTame() {
 Reg MaskedKeys::needed(const Span& rows) {
   const Expr groups = ceilDiv(keys_.length, lanes_);
   const Reg one = code_.integer(1);
-  const Regs no = {code_.constant(0, {DType::Bool})};
+  Regs no = {code_.constant(0, {DType::Bool})};
   const auto endsHidden = [&](const Regs& count) {
     const auto test = [&] {
       return Regs{hidesGroup(rows, writer_.bind(code_.sub(count[0], one), groups))};
