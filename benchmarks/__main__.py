@@ -141,7 +141,7 @@ def main() -> None:
     print("", *report.sections(results).values(), sep="\n\n")
     if options.update_docs:
         report.update_page(ROOT / "docs" / "benchmarks.md", results)
-        if results.speed:
+        if "results" in report.sections(results):
             chart.draw(results, ROOT / "docs" / "speed.svg")
 
 

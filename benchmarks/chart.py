@@ -37,7 +37,7 @@ def draw(results: Results, path: Path) -> None:
     axes.set_yticks(range(len(labels)), labels)
     axes.set_ylim(len(labels) - 0.5, -0.5)
     axes.set_xlim(min([1, *speeds.values()]) - 0.06, max([1, *speeds.values()]) + 0.06)
-    axes.set_xlabel("Speed of ferrule.optimize over the fastest of six peers, float32")
+    axes.set_xlabel("Speed of ferrule.optimize over the row's fastest peer, float32")
     axes.set_title(results.setting.get("CPU", ""), fontsize=10)
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=len(counts), frameon=False)

@@ -28,7 +28,8 @@ def describe() -> dict[str, str]:
     processor = name[1] if name else platform.machine()
     vectors = torch.backends.cpu.get_cpu_capability()
     packages = ("torch", "transformers", "onnxruntime", "openvino")
-    return {"CPU": f"{processor} ({os.cpu_count()} logical cores, {vectors})"} | versions(packages)
+    setting = {"CPU": f"{processor} ({os.cpu_count()} logical cores, {vectors})"}
+    return setting | ({"held to": "AVX2"} if _is_held_to_avx2() else {}) | versions(packages)
 
 
 def versions(packages: tuple[str, ...]) -> dict[str, str]:
@@ -57,8 +58,12 @@ def bandwidth(threads: int) -> float:
 
 def hold_to_avx2() -> None:
     """Starts the program again, unless the libraries have already seen these settings."""
-    if any(os.environ.get(name) != value for name, value in _AVX2.items()):
+    if not _is_held_to_avx2():
         os.execve(sys.executable, sys.orig_argv, os.environ | _AVX2)
+
+
+def _is_held_to_avx2() -> bool:
+    return all(os.environ.get(name) == value for name, value in _AVX2.items())
 
 
 def _probe(name: str, threads: int, *arguments: str) -> float:

@@ -1,7 +1,7 @@
 """The measurements as Markdown."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from benchmarks.results import Cell, GenerationRow, Results, Row, SparseRow
@@ -44,8 +44,12 @@ ABSENT = "-"
 def sections(results: Results) -> dict[str, str]:
     """The text of each part of the page that has measurements, by the name in its markers."""
     texts = {}
-    if results.speed or results.cold:
-        texts["results"] = _inference(results)
+    if any(name in row.cells for row in results.speed for name in PEERS):
+        texts["avx2" if results.is_held_to_avx2 else "results"] = _inference(results)
+    if any(name in row.cells for row in results.speed for name in ("dynamic", "backend")):
+        texts["entry points"] = _other_entry_points(results)
+    if results.cold:
+        texts["cold"] = _cold_compiles(results)
     if results.loading:
         texts["load"] = _loading(results)
     if results.training:
@@ -81,21 +85,33 @@ def _setting(setting: dict[str, str]) -> str:
     return f"Measured with: {listed}."
 
 
+def _by_threads(rows: list[Row]) -> Iterator[tuple[int, str, list[Row]]]:
+    for threads in sorted({row.threads for row in rows}):
+        heading = f"Milliseconds per call on {threads} thread{'s' * (threads > 1)}."
+        yield threads, heading, [row for row in rows if row.threads == threads]
+
+
 def _inference(results: Results) -> str:
-    parts = [_setting(results.setting), "### Targets", _targets(TARGETS.values(), results)]
-    for threads, limit in sorted(results.fma_limits.items()):
-        rows = [row for row in results.speed if row.threads == threads]
-        parts += [
-            f"### {threads} thread{'s' * (threads > 1)}",
-            f"Milliseconds per call. The FMA limit is {limit / 1e9:.0f} GFLOP/s.",
-            _against_peers(rows, results),
-            _entry_points(rows),
-        ]
-    if results.cold:
-        parts += ["### Cold compiles", "Seconds to the first result.", _cold(results.cold)]
-    if notes := _notes(results.speed, results.cold):
-        parts += ["### Notes", notes]
+    targets = [TARGETS[name] for name in ("mean", "worst", "clear")]
+    parts = [_setting(results.setting), _targets(targets, results)]
+    for threads, heading, rows in _by_threads(results.speed):
+        limit = f"The FMA limit is {results.fma_limits[threads] / 1e9:.0f} GFLOP/s."
+        parts += [f"{heading} {limit}", _against_peers(rows, results)]
+    return "\n\n".join(filter(None, [*parts, _notes(results.speed, [])]))
+
+
+def _other_entry_points(results: Results) -> str:
+    targets = [TARGETS[name] for name in ("dynamic", "backend", "live")]
+    parts = [_setting(results.setting), _targets(targets, results)]
+    for _, heading, rows in _by_threads(results.speed):
+        parts += [heading, _entry_points(rows)]
     return "\n\n".join(parts)
+
+
+def _cold_compiles(results: Results) -> str:
+    parts = [_setting(results.setting), _targets([TARGETS["cold"]], results)]
+    parts += ["Seconds to the first result.", _cold(results.cold), _notes([], results.cold)]
+    return "\n\n".join(filter(None, parts))
 
 
 def _loading(results: Results) -> str:
@@ -244,7 +260,7 @@ def _targets(targets: Iterable[Target], results: Results) -> str:
 
 
 def _against_peers(rows: list[Row], results: Results) -> str:
-    names = [*PEERS, "optimize"]
+    names = [name for name in (*PEERS, "optimize") if any(name in row.cells for row in rows)]
     return table(
         [
             "model",

@@ -106,6 +106,10 @@ class Results:
     precision: list[Row] = field(default_factory=list)  # a model's name starts with the precision
     tables: dict[str, str] = field(default_factory=dict)  # in Markdown, from `benchmarks.kernels`
 
+    @property
+    def is_held_to_avx2(self) -> bool:
+        return "held to" in self.setting
+
     @staticmethod
     def load(path: Path) -> "Results":
         stored = json.loads(path.read_text())

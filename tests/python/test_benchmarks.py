@@ -97,10 +97,18 @@ def test_the_page_is_rewritten_between_its_markers(tmp_path):
     report.update_page(page, Results(None, fma_limits={1: 100e9}, speed=rows))
     text = page.read_text()
     assert text.startswith("before\n") and text.endswith("\nafter\n") and "stale" not in text
-    assert (
-        "| model 1x128 | 30.0 | 600 ±0% | - | - | - | - | failed | 400 ±0% | 1.50x | 75% |" in text
-    )
+    assert "| model 1x128 | 30.0 | 600 ±0% | failed | 400 ±0% | 1.50x | 75% |" in text
     assert "OpenVINO failed on model 1x128, threads 1: differs from eager" in text
+
+
+def test_a_run_of_some_runners_rewrites_only_their_tables():
+    def written(setting, **times):
+        results = Results(None, setting, fma_limits={1: 100e9}, speed=[row(**times)])
+        return list(report.sections(results))
+
+    assert written({}, eager=2, optimize=1) == ["results"]
+    assert written({"held to": "AVX2"}, eager=2, optimize=1) == ["avx2"]
+    assert written({}, optimize=1, backend=2) == ["entry points"]
 
 
 def test_training_rows_alone_leave_the_inference_tables(tmp_path):
