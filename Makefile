@@ -3,19 +3,27 @@
 JOBS ?= $(shell nproc)
 DIST ?= dist
 BIN := $(CURDIR)/.venv/bin
+TARGET ?= cuda
+# Threads that spin while they wait would starve the other test processes.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile
 # With relative paths, the builds below share their compiled objects.
 export CCACHE_BASEDIR ?= $(CURDIR)
 
-.PHONY: demo test test-aarch64 setup build bench conformance lint wheel portable-wheel matrix
+.PHONY: demo test test-gpu test-aarch64 setup build bench conformance lint wheel portable-wheel matrix
 .NOTPARALLEL:
 
 demo: build
 	$(BIN)/python examples/sentence_search.py
 
-# Threads that spin while they wait would starve the other test processes.
 test: build
 	ctest --test-dir build --parallel $(JOBS) --no-tests=error --output-on-failure
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile $(PYTEST_ARGS)
+	$(PYTEST) $(PYTEST_ARGS)
+	$(PYTEST) tests/gpu $(PYTEST_ARGS)
+	$(PYTEST) tests/device $(PYTEST_ARGS)
+
+# Runs the CUDA kernels on an NVIDIA GPU. For another vendor's, pass TARGET=opencl.
+test-gpu: build
+	FERRULE_TEST_TARGET=$(TARGET) $(BIN)/python -m pytest tests/gpu $(PYTEST_ARGS)
 
 # Saves models for NEON, and runs them with a cross-built ferrule-run under qemu-user.
 test-aarch64: build

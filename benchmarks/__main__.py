@@ -13,6 +13,7 @@ from benchmarks.catalogue import CATALOGUE
 from benchmarks.generation.contestant import RUNNERS as GENERATION_RUNNERS
 from benchmarks.generation.phase import time_generation
 from benchmarks.generation.tasks import GENERATORS
+from benchmarks.gpu import phase as gpu
 from benchmarks.kernels import phase as kernels
 from benchmarks.precision.phase import time_precisions
 from benchmarks.precision.runners import RUNNERS as PRECISIONS
@@ -43,6 +44,7 @@ def parse_arguments() -> argparse.Namespace:
             "generation",
             "precision",
             "kernels",
+            "gpu",
             "report",
         ],
         help="all: the timed ones. prepare: only fill the caches. report: only print",
@@ -52,7 +54,7 @@ def parse_arguments() -> argparse.Namespace:
         ("--runners", list(runners.RUNNERS | SPARSE_RUNNERS | loading.FILES | GENERATION_RUNNERS)),
         ("--batches", ["1", "throughput"]),
         ("--precisions", list(PRECISIONS)),
-        ("--tables", list(kernels.NAMES)),
+        ("--tables", [*kernels.NAMES, *gpu.TABLES]),
         ("--operations", list(OPERATIONS)),
         ("--families", list(FAMILIES)),
     ]:
@@ -138,6 +140,8 @@ def main() -> None:
         time_precisions(plan, options.precisions, results)
     if options.phase in ("all", "kernels"):
         kernels.measure(plan, options.tables, results)
+    if options.phase in ("all", "gpu"):
+        gpu.measure(options.tables, options.resume, results)
     print("", *report.sections(results).values(), sep="\n\n")
     if options.update_docs:
         report.update_page(ROOT / "docs" / "benchmarks.md", results)

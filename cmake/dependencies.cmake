@@ -47,6 +47,13 @@ add_library(ferrule_xxhash INTERFACE)
 target_include_directories(ferrule_xxhash SYSTEM INTERFACE ${FERRULE_XXHASH_INCLUDE})
 target_compile_definitions(ferrule_xxhash INTERFACE XXH_INLINE_ALL)
 
+find_path(FERRULE_OPENCL_INCLUDE CL/cl.h)
+if(NOT FERRULE_OPENCL_INCLUDE)
+  message(FATAL_ERROR "CL/cl.h is missing. Install it with:\n  sudo apt-get install opencl-c-headers")
+endif()
+add_library(ferrule_opencl INTERFACE)
+target_include_directories(ferrule_opencl SYSTEM INTERFACE ${FERRULE_OPENCL_INCLUDE})
+
 find_path(FERRULE_JSON_INCLUDE nlohmann/json.hpp)
 if(NOT FERRULE_JSON_INCLUDE)
   message(FATAL_ERROR "nlohmann/json.hpp is missing. Install it with:\n"

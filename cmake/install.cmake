@@ -51,6 +51,6 @@ endfunction()
 
 ferrule_write_pkg_config(ferrule ${shared_lib} "-lferrule_runtime")
 ferrule_write_pkg_config(ferrule-static ${lib}
-                         "-l:libferrule_runtime.a -lm -pthread -Wl,--eh-frame-hdr")
+                         "-l:libferrule_runtime.a -lm -ldl -pthread -Wl,--eh-frame-hdr")
 install(FILES ${PROJECT_BINARY_DIR}/package/ferrule.pc ${PROJECT_BINARY_DIR}/package/ferrule-static.pc
         DESTINATION ${lib}/pkgconfig)

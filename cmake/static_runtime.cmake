@@ -27,6 +27,6 @@ add_custom_command(
 add_library(runtime_static STATIC ${object})
 set_target_properties(runtime_static PROPERTIES LINKER_LANGUAGE C OUTPUT_NAME ferrule_runtime
                       ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/static)
-# Before glibc 2.34, threads were a library of their own. The private unwinder finds frames only
+# Before glibc 2.34, threads and dlopen had libraries of their own. The private unwinder finds frames only
 # through their index, which `cc -static` leaves out unless asked.
-target_link_libraries(runtime_static INTERFACE m -pthread -Wl,--eh-frame-hdr)
+target_link_libraries(runtime_static INTERFACE m ${CMAKE_DL_LIBS} -pthread -Wl,--eh-frame-hdr)

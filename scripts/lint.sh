@@ -32,12 +32,24 @@ tidy_hosts() {
     clang-tidy-22 --quiet tests/hosts/*.cpp -- -std=c++17 "${includes[@]}"
 }
 
+# Its test builds it, against the headers that come with a CUDA build of torch.
+tidy_emulator() {
+  local folder includes=()
+  for folder in .venv/lib/python*/site-packages/nvidia/*/include; do
+    [[ -d $folder ]] && includes+=(-isystem "$folder")
+  done
+  ((${#includes[@]})) || return 0
+  clang-tidy-22 --quiet tests/gpu/emulator/driver.cpp -- -std=c++20 "${includes[@]}" \
+    -DEMULATOR_FOLDER='""' -DEMULATOR_COMPILE='""'
+}
+
 check "ruff format" .venv/bin/ruff format --check
 check "ruff check" .venv/bin/ruff check
 check "clang-format" xargs -0 \
   clang-format-22 --dry-run --Werror < <(sources '*.c' '*.cpp' '*.h' '*.hpp')
 check "mypy" .venv/bin/mypy python/ferrule
 check "clang-tidy" tidy src < <(product_sources)
-check "clang-tidy, tests" tidy tests -DFERRULE_FOR_TESTS < <(sources 'tests/*.cpp' ':!tests/hosts')
+check "clang-tidy, tests" tidy tests -DFERRULE_FOR_TESTS < <(sources 'tests/*.cpp' ':!tests/hosts' ':!tests/gpu')
 check "clang-tidy, hosts" tidy_hosts
+check "clang-tidy, emulator" tidy_emulator
 exit $status

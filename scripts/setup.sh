@@ -49,9 +49,10 @@ install_ferrule() {
 
 packages=(
   ca-certificates ccache cmake g++ git libgmock-dev libgtest-dev libmlir-22-dev libxxhash-dev
-  libzstd-dev lld lld-22 llvm-22-dev ninja-build nlohmann-json3-dev pkgconf python3-dev python3-venv
-  zlib1g-dev
+  libzstd-dev lld lld-22 llvm-22-dev ninja-build nlohmann-json3-dev ocl-icd-libopencl1 oclgrind
+  opencl-c-headers pkgconf pocl-opencl-icd python3-dev python3-venv zlib1g-dev
 )
+[[ $purpose == bench ]] && packages+=(libclblast1)
 [[ $purpose == lint ]] && packages+=(clang-22 clang-format-22 clang-tidy-22)
 if [[ $purpose == aarch64 ]]; then
   packages+=(g++-aarch64-linux-gnu qemu-user)

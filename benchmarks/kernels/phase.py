@@ -22,6 +22,6 @@ def measure(plan: Plan, names: list[str], results: Results) -> None:
         "tuning": functools.partial(tuning.gains, plan.models, most),
     }
     for name in names:
-        if not (plan.resume and name in results.tables):
+        if name in NAMES and not (plan.resume and name in results.tables):
             results.record_table(name, makers[name]())
             print(f"{time.strftime('%X')} {name}", flush=True)

@@ -22,7 +22,7 @@
 #include <stdint.h>
 
 /* Grows with each addition. A library serves every host built for its version or an earlier one. */
-#define FERRULE_ABI_VERSION 2
+#define FERRULE_ABI_VERSION 3
 
 #define FERRULE_API __attribute__((visibility("default")))
 
@@ -58,7 +58,9 @@ enum {
   /* A file cannot be opened or mapped. */
   FERRULE_FILE_ERROR = 12,
   /* The file only reserves space for some weights, and they are neither written nor bound. */
-  FERRULE_MISSING_WEIGHTS = 13
+  FERRULE_MISSING_WEIGHTS = 13,
+  /* The code is for a GPU, and its driver or a device that can run it is missing. */
+  FERRULE_NO_DEVICE = 14
 };
 
 typedef struct ferrule_program ferrule_program;
@@ -91,6 +93,12 @@ typedef struct ferrule_options {
   void (*on_profile)(void* context, const char* label, double seconds);
   /* Optional: called before a loop of the model repeats. Any result but 0 cancels the run. */
   int (*should_stop)(void* context);
+  /* Since version 3, for code that runs on a GPU. Its inputs may be in main memory or on that GPU.
+   * If any is on the GPU, or if this is not 0, so are the outputs, as `layout->device` then says.
+   * The call may then return while its kernels are still at work. */
+  int32_t outputs_on_device;
+  /* The CUstream to work on. NULL is the default one. */
+  void* stream;
 } ferrule_options;
 
 /* The FERRULE_ABI_VERSION of the library. */
@@ -185,7 +193,8 @@ FERRULE_API size_t ferrule_model_count(const ferrule_model* model, ferrule_role 
 /* It lives as long as `model`. NULL if there is no such tensor. */
 FERRULE_API const ferrule_tensor_info* ferrule_model_info(const ferrule_model* model,
                                                           ferrule_role role, size_t index);
-/* The instruction set whose code runs, or NULL if the model is only described. A static text. */
+/* The instruction set whose code runs, or "opencl" or "cuda". NULL if the model is only described.
+ * A static text. */
 FERRULE_API const char* ferrule_model_instruction_set(const ferrule_model* model);
 /* JSON that describes the whole file; see docs/file-format.md. It lives as long as `model`. */
 FERRULE_API const char* ferrule_model_description(const ferrule_model* model);

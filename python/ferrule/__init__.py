@@ -8,6 +8,7 @@ from ferrule._stored import registration as _registration
 
 if TYPE_CHECKING:
     from ferrule._accelerate.patch import accelerate, decelerate
+    from ferrule._device.enable import enable_device
     from ferrule._explain import explain
     from ferrule._kernel.kernel import Kernel, kernel
     from ferrule._lowering import register_lowering
@@ -28,6 +29,7 @@ __all__ = [
     "UnsupportedError",
     "accelerate",
     "decelerate",
+    "enable_device",
     "explain",
     "kernel",
     "load",
@@ -46,6 +48,7 @@ _LAZY = {
     "Tuning": "ferrule._tuning.tuner",
     "accelerate": "ferrule._accelerate.patch",
     "decelerate": "ferrule._accelerate.patch",
+    "enable_device": "ferrule._device.enable",
     "explain": "ferrule._explain",
     "kernel": "ferrule._kernel.kernel",
     "load": "ferrule._stored.loaded",

@@ -20,8 +20,10 @@ from ferrule import (
 )
 from ferrule._capture import Model
 from ferrule._contract import Contract
+from ferrule._device_as_cpu import on_one_device
 from ferrule._errors import Error
 from ferrule._specializer import Specializer
+from ferrule._target import Target
 from ferrule._tuning.tuner import Tuner
 from ferrule._variant import MISS
 from ferrule._weights import Weights
@@ -47,6 +49,7 @@ def backend(
     try:
         _options.check(**settings)
         trains = _training.is_needed(module)
+        target = Target.of(settings.get("target"), example_inputs, settings["precision"])
         tuner = Tuner.of(settings["tune"], expects_more=trains)
         if mode not in (None, "default"):
             raise Error(f"mode={mode!r} is not available; pass options instead")
@@ -56,12 +59,14 @@ def backend(
                     f"precision={settings['precision']!r} is for inference; call the model under "
                     "torch.no_grad(), or train it under torch.autocast"
                 )
-            return _training.compile_graph(module, example_inputs, settings["fallback"], tuner)
+            return _training.compile_graph(
+                module, example_inputs, settings["fallback"], tuner, target
+            )
     except Error as error:
         return _raising(error)
     _float_arithmetic.preserve(module)
     fallback, freeze, precision = settings["fallback"], settings["freeze"], settings["precision"]
-    return _Graph(module, example_inputs, fallback, freeze, precision, tuner).call
+    return _Graph(module, example_inputs, fallback, freeze, precision, tuner, target).call
 
 
 def _raising(error: Error) -> Callable[..., Any]:
@@ -80,11 +85,13 @@ class _Graph:
         freeze: bool,
         precision: str | None,
         tuner: Tuner | None,
+        target: Target,
     ) -> None:
         self._module = module
         self._fallback = fallback
         self._precision = precision
         self._tuner = tuner
+        self._target = target
         nodes = [node for node in module.graph.nodes if node.op == "placeholder"]
         self._names = [_compat.placeholder_name(node) for node in nodes]
         self._dims = _dynamic_shapes.of_graph(nodes, examples)
@@ -158,7 +165,12 @@ class _Graph:
         names, dims = [self._names[i] for i in live], [self._dims[i] for i in live]
         contract = Contract(names, [args[i] for i in live], dims)
         model = Model(
-            function, weights, from_dynamo=True, precision=self._precision, tuner=self._tuner
+            on_one_device(function, self._module.graph, self._target.home),
+            weights,
+            from_dynamo=True,
+            precision=self._precision,
+            tuner=self._tuner,
+            target=self._target,
         )
         return Specializer(model, contract, self._fallback)
 

@@ -1,4 +1,4 @@
-"""The disk cache of compiled programs, and of the records of tuning.
+"""The disk cache of compiled programs, the records of tuning, and the recipes of operators.
 
 An entry appears by one atomic rename, so readers need no lock and a kill leaves at most a
 temporary file. Programs carry their own checksum. Any failure here costs only speed.
@@ -18,7 +18,7 @@ _DEFAULT_BYTES = 1 << 30
 _STALE_SECONDS = 3600
 _TAG_BYTES = 16
 # Only files with these names are ever deleted, whatever else the folder holds.
-_ENTRY = re.compile(r"[0-9a-f]{64}\.(program|tuning)")
+_ENTRY = re.compile(r"[0-9a-f]{64}\.(program|tuning|operator)")
 _TEMPORARY = re.compile(r"[0-9a-f]{64}\.\w+\.partial")
 
 

@@ -14,6 +14,7 @@ from ferrule import _compat, _locks, _lowering, _random, _source, _training_mode
 from ferrule._branches import Branches
 from ferrule._compat_operators import aten
 from ferrule._contract import Contract
+from ferrule._device_as_cpu import DeviceAsCpu
 from ferrule._errors import Cause, Error, UnsupportedError, refusal, summary
 from ferrule._functionalize import functionalize
 from ferrule._graph_text import Graph
@@ -30,6 +31,7 @@ from ferrule._sparse.form import Form, is_sparse, malformed
 from ferrule._sparse.primitives import enter
 from ferrule._sparse.traced import Sighting, Traced
 from ferrule._stride_uses import StrideUses
+from ferrule._target import CPU, Target
 from ferrule._trace import Call, Value, find, live_calls
 from ferrule._tuning.tuner import Tuner
 from ferrule._weights import SparseWeight, Weight, Weights, flaw
@@ -47,6 +49,7 @@ class Model:
     from_dynamo: bool = False  # which passes a float that varies as a tensor
     precision: str | None = None
     tuner: Tuner | None = None
+    target: Target = CPU
 
 
 @dataclass
@@ -78,7 +81,8 @@ def capture(
 ) -> Capture:
     """Operators named in `native` are kept whole. Raises UnsupportedError."""
     for name, leaf in zip(contract.names, leaves, strict=True):
-        if isinstance(leaf, torch.Tensor) and (problem := flaw(leaf)) is not None:
+        is_tensor = isinstance(leaf, torch.Tensor)
+        if is_tensor and (problem := flaw(leaf) or model.target.problem_with(leaf)) is not None:
             _refuse(f"argument '{name}' {problem}")
         if not _tree.is_simple(leaf) and not isinstance(leaf, types.FunctionType):
             _refuse(f"argument '{name}' is a {type(leaf).__name__}, not a tensor or a plain value")
@@ -246,6 +250,7 @@ class _Tracer:
             argument = stored._replace(arrays=tuple(given[array] for array in stored.arrays))
             fakes[index] = self._enter(argument, f"argument '{self._contract.names[index]}'")
         leaves: list[Any] = []
+        home = self._model.target.home
         try:
             with (
                 _random.without_seeding(recorder.refuse),
@@ -255,6 +260,7 @@ class _Tracer:
                 as_plain_types(),
                 PythonCalls(recorder, branches, self._lengths, self._stride_uses),
                 recorder,
+                contextlib.nullcontext() if home.type == "cpu" else DeviceAsCpu(home),
             ):
                 model = functools.partial(self._model.function, fakes)
                 result = model() if branches is None else branches.trace(model, {})
@@ -348,6 +354,8 @@ class _Tracer:
             if not weight.live and self._model.weights.shares_memory(weight):
                 _refuse(f"it writes to '{weight.name}', which shares memory with another tensor")
         for weight in written:
+            if not weight.live:
+                weight.move(self._model.target.home)
             weight.written = weight.live = True
         return list(written.values())
 

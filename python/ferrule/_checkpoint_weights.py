@@ -56,9 +56,9 @@ def _stored_tensor(weight: Weight, is_keyed: bool, entry: dict[str, Any]) -> tor
     """A copy, since `torch.multiprocessing` moves the memory of what it pickles."""
     absent = weight.absent is not None
     if not _compat.skips_data():
-        return None if absent else weight.value() if weight.live else weight.copy()
+        return None if absent else weight.value().cpu() if weight.live else weight.copy()
     if not (absent or is_keyed):  # no state dict could supply it later
-        entry["bytes"] = base64.b64encode(_compat.tensor_bytes(weight.value())).decode()
+        entry["bytes"] = base64.b64encode(_compat.tensor_bytes(weight.value().cpu())).decode()
         return None
     entry["reserved"] = "zeros" if not absent and _is_zero(weight.value()) else "data"
     return _placeholders.like(weight.tensor)

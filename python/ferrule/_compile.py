@@ -5,13 +5,15 @@ import functools
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from ferrule import _cache, _compat, _compat_calls, _complex, _extensions, _native
+from ferrule import _cache, _compat, _compat_calls, _compat_devices, _complex, _extensions, _native
 from ferrule._errors import FALLBACK_REMEDY, OPERATOR_REMEDY, Cause, Error, refusal
 from ferrule._graph_text import DTYPES
 from ferrule._progress import Progress
+from ferrule._target import CPU, Target
 
 
 @functools.cache
@@ -21,20 +23,28 @@ def native_operators() -> frozenset[str]:
 
 
 @functools.cache
-def _host() -> _native.Host:
+def new_host(target: Target, gpu_allocator: Callable[[str], Any] | None = None) -> _native.Host:
+    def on_gpu(name: str) -> Any:
+        return functools.partial(
+            torch.empty_strided, dtype=DTYPES[name], device=target.torch_device()
+        )
+
     allocators = {name: _compat_calls.allocator(dtype) for name, dtype in DTYPES.items()}
     return _native.Host(
         allocator=allocators.__getitem__,
-        export=lambda tensor: _complex.resolved(tensor.detach()).__dlpack__(),
+        export=lambda tensor: _compat_devices.export(_complex.resolved(tensor.detach())),
         is_lazy=torch.Tensor.is_neg,
         is_conjugate=torch.Tensor.is_conj,
         thread_library=_compat.thread_library(),
         offset=torch.Tensor.storage_offset,
+        gpu_allocator=gpu_allocator or on_gpu,
+        stream=_compat_devices.stream_of(target.torch_device) if target.api == "cuda" else None,
+        gpu_results=target.home.type != "cpu",
     )
 
 
-def new_store() -> _native.Store:
-    return _native.Store(_host())
+def new_store(target: Target = CPU) -> _native.Store:
+    return _native.Store(new_host(target), target.number)
 
 
 @contextlib.contextmanager
@@ -97,8 +107,10 @@ def instruction_set() -> str:
     return chosen
 
 
-def best_for(text: str) -> str:
+def best_for(text: str, target: Target = CPU) -> str:
     """FERRULE_ISA names an instruction set without its extensions."""
+    if target.api != "cpu":
+        return target.limits()
     isa = instruction_set()
     extension = None if os.environ.get("FERRULE_ISA") else _extensions.useful(text, isa)
     return extension if extension is not None and extension in _native.extensions() else isa

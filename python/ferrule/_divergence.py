@@ -67,7 +67,7 @@ class _KeptWhole:
 class _Replay:
     def __init__(self, example: Example) -> None:
         self._leaves = example.leaves
-        self._lowerings = example.model.lowerings
+        self._lowerings, self._target = example.model.lowerings, example.model.target
         dims = _dynamic_shapes.parse(None, example.signature, self._leaves)
         self._contract = Contract(example.contract.names, self._leaves, dims)
         whole = _KeptWhole({*_compile.native_operators(), *map(str, self._lowerings)})
@@ -93,7 +93,7 @@ class _Replay:
             tensors = self._run(leaves, self.graph.calls[:count], wide=False)
             return [tensors[value] for value in wanted]
 
-        model = Model(function, Weights(live=False), lowerings=self._lowerings)
+        model = Model(function, Weights(live=False), lowerings=self._lowerings, target=self._target)
         variant = QuietSpecializer(model, self._contract, fallback=True).compile(self._leaves)
         with torch.random.fork_rng(devices=[]), _compile.public_errors():
             results = variant.run(self._leaves, self._seed)

@@ -25,6 +25,7 @@ from ferrule._report import Report, Step
 from ferrule._sparse.traced import Sighting
 from ferrule._specializer import QuietSpecializer
 from ferrule._split import Piece, SplitProgram
+from ferrule._target import Target
 from ferrule._trace import Call, Value
 from ferrule._variant import Variant
 
@@ -40,12 +41,13 @@ def explain(
     html: str | os.PathLike[str] | None = None,
     dump: str | os.PathLike[str] | None = None,
     precision: str | None = None,
+    target: str = "cpu",
 ) -> None:
     """Prints the kernels of this call, with source lines, time and memory, and what fell back.
 
     `html` names a file for a page that adds the fused graph. `dump` names a folder for the IR
-    after each stage of the compiler. `precision` is as for `optimize`. Neither the model nor the
-    arguments are changed.
+    after each stage of the compiler. `precision` and `target` are as for `optimize`. Neither the
+    model nor the arguments are changed.
     """
     for name, path in (("html", html), ("dump", dump)):
         if not isinstance(path, str | os.PathLike | None):
@@ -53,6 +55,7 @@ def explain(
     _options.check(precision=precision)
     example = Example(model, args, kwargs)
     example.model.precision = precision
+    example.model.target = Target.of(target, example.leaves, precision)
     report = Report(getattr(model, "__name__", type(model).__name__))
     with tempfile.TemporaryDirectory(prefix="ferrule-") as scratch:
         folders = _Inspector(example, scratch).fill(report)
@@ -78,7 +81,8 @@ class _Inspector(QuietSpecializer):
 
     def _load(self, captured: Capture, text: str, progress: Progress) -> _native.Program:
         root = tempfile.mkdtemp(dir=self._scratch)
-        program = self._program(text, _compile.build(text, captured.code_at, progress, root))
+        isa = _compile.best_for(text, self.model.target)
+        program = self._program(text, _compile.build(text, captured.code_at, progress, root, isa))
         self._loaded[program] = (captured, next(Path(root).iterdir()))
         return program
 

@@ -16,6 +16,7 @@ from ferrule._example import model_of
 from ferrule._signature import Signature
 from ferrule._snapshot import Snapshot
 from ferrule._specializer import Specializer
+from ferrule._target import CPU, Target
 from ferrule._weights import SparseWeight, Weight
 
 
@@ -31,6 +32,7 @@ class Pickled(NamedTuple):
     fallbacks: Sequence[Cause]
     refused_whole: bool
     precision: str | None = None
+    target: Target = CPU
 
 
 def describe(signature: Signature, specializer: Specializer, origin: Origin) -> Pickled:
@@ -68,6 +70,7 @@ def describe(signature: Signature, specializer: Specializer, origin: Origin) -> 
             fallbacks=tuple(specializer.fallbacks),
             refused_whole=specializer.refused_whole,
             precision=specializer.model.precision,
+            target=specializer.model.target,
         )
 
 
@@ -82,7 +85,7 @@ def restore(pickled: Pickled) -> tuple[Signature, Specializer, Origin]:
         }
         snapshot = Snapshot(pickled.model, lambda tensor, name: kept.get(id(tensor), tensor))
     model = model_of(snapshot, pickled.signature, weights)
-    model.precision = pickled.precision
+    model.precision, model.target = pickled.precision, pickled.target
     enabled, dtype = pickled.autocast
     with torch.autocast("cpu", dtype if enabled else None, enabled):
         specializer = Specializer(model, pickled.contract, fallback=True)

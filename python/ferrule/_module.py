@@ -34,6 +34,7 @@ from ferrule._spawning import keep_for_child
 from ferrule._specializer import Specializer
 from ferrule._stored.calls import StoredSignature
 from ferrule._stored.registration import restore
+from ferrule._target import Target
 from ferrule._tuning.tuner import Tuner, Tuning
 from ferrule._variant import MISS
 
@@ -168,9 +169,10 @@ class Module(Exposing):
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "Module":
         """`to`, `half` and the like may only leave things as they are."""
+        home = self._specializer.model.target.home
         for dtype in self._specializer.model.weights.dtypes() or {torch.float32}:
-            probe = fn(torch.empty(0, dtype=dtype, device="cpu"))
-            if probe.dtype != dtype or not probe.is_cpu:
+            probe = fn(torch.empty(0, dtype=dtype, device=home))
+            if probe.dtype != dtype or probe.device != home:
                 raise Error(
                     "a ferrule.Module cannot be converted; convert the model, then optimize"
                 )
@@ -204,7 +206,10 @@ class Module(Exposing):
                 snapshot = Snapshot(origin.model, weights.snapshot)
                 model = model_of(snapshot, self._signature, weights)
                 model.lowerings = specializer.model.lowerings
-                model.precision = specializer.model.precision
+                model.precision, model.target = (
+                    specializer.model.precision,
+                    specializer.model.target,
+                )
                 model.tuner = copy.deepcopy(specializer.model.tuner)
                 origin = dataclasses.replace(origin, model=snapshot.model)
             other = memo[id(self)] = Module(self._signature, specializer.duplicate(model), origin)
@@ -240,7 +245,8 @@ def optimize(
     The weights are copied, so later changes to the model have no effect. Those of a model on the
     meta device, or of fake tensors, are supplied later. `precision` may be "bf16" or "int8", which
     trades accuracy for speed and size in the products with weights. `tune` is True, or a budget in
-    seconds, to measure other schedules on the example and keep the fastest.
+    seconds, to measure other schedules on the example and keep the fastest. `target` is "cpu",
+    "opencl" or "cuda", or one device such as "opencl:1".
 
     Raises UnsupportedError if the model cannot be compiled exactly, unless `fallback` is true.
     """
@@ -248,6 +254,7 @@ def optimize(
     with _compat.real_tensors():
         example = Example(model, args, kwargs, dynamic_shapes)
         example.model.precision = precision
+        example.model.target = Target.of(target, example.leaves, precision)
         example.model.tuner = Tuner.of(tune)
         specializer = Specializer(example.model, example.contract, fallback)
         try:

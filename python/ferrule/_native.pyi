@@ -48,6 +48,21 @@ def is_plain_call(own: dict[str, Any], args: tuple[Any, ...], rules: tuple[Any, 
 def extensions() -> list[str]:
     """Their extensions for narrow dot products that it runs, such as "avx512-vnni"."""
 
+def device(api: str, index: int, /) -> list[str]:
+    """The label and the limits of a device of "opencl" or "cuda"; -1 is the default one.
+
+    The limits serve as the `isa` of `compile`. If there is no such device, the Error says why.
+    """
+
+def device_capsule(dtype: str, sizes: Sequence[int], strides: Sequence[int], /) -> object:
+    """A DLPack capsule of unfilled memory on the default OpenCL device, as kDLExtDev."""
+
+def transfer(direction: int, to: int, source: int, size: int, /) -> None:
+    """Copies bytes to that device (0), from it once its work is done (1), or within it (2)."""
+
+def device_memory(trim: bool, /) -> tuple[int, int]:
+    """The bytes held on that device, and those of them that wait for reuse. `trim` frees those."""
+
 def checksum(address: int, size: int, /) -> int:
     """XXH3's 64 bits, with no seed, of memory that the caller keeps alive. Releases the GIL."""
 
@@ -88,7 +103,7 @@ def offer(graph: str, isa: str, choices: str, /) -> str:
 
 @final
 class Host:
-    """How to reach a tensor library. One serves the whole process. For torch:
+    """How to reach a tensor library. One serves each target. For torch:
 
     Host(
         allocator=lambda name: partial(torch.empty_strided, dtype=DTYPES[name], device="cpu"),
@@ -107,6 +122,9 @@ class Host:
         is_conjugate: Callable[[Any], bool] | None = None,
         thread_library: str | None = None,
         offset: Callable[[Any], Any] | None = None,
+        gpu_allocator: Callable[[str], Callable[..., Any]] | None = None,
+        stream: Callable[[], int] | None = None,
+        gpu_results: bool = False,
     ) -> Host:
         """
         allocator: given a dtype's name in graph text ("f32"), returns a function from sizes and
@@ -121,6 +139,9 @@ class Host:
         thread_library: a library that is already loaded. If it exports `torch_parallel_for`, calls
             run on that pool. Otherwise, and in a forked child, the runtime uses its own threads.
         offset: a tensor's offset into its storage, in elements. It tells a view of freed storage.
+        gpu_allocator: as `allocator`, for the results of a call that has an input on a GPU, or of
+            every call with `gpu_results`.
+        stream: gives the CUDA stream for a call.
         """
 
     @property
@@ -135,7 +156,9 @@ class Store:
     To change weights, make a new Store and new Programs.
     """
 
-    def __new__(cls, host: Host) -> Store: ...
+    def __new__(cls, host: Host, device: int = -1) -> Store:
+        """`device` is the index of the GPU that its programs for GPUs run on."""
+
     def bind(self, name: str, tensor: Any, /) -> None:
         """Borrows the tensor's memory, uncopied, and keeps it alive. It must never change.
 

@@ -1,11 +1,12 @@
 """The options that `optimize` and the torch.compile backend share."""
 
 from ferrule._errors import Error
+from ferrule._target import Target
 
 _CHOICES: dict[str, tuple[object, ...]] = {
     "fallback": (False, True),
     "freeze": (False, True),
-    "target": ("cpu",),
+    "target": (),
     "precision": (None, "bf16", "int8"),
     "tune": (False, True),
 }
@@ -17,6 +18,8 @@ def check(**options: object) -> None:
             raise Error(f"unknown option {name!r}; the options are {', '.join(_CHOICES)}")
         if name == "tune":
             _check_budget(value)
+        elif name == "target":
+            Target.named(value)
         elif value not in _CHOICES[name]:
             choices = " or ".join(map(repr, _CHOICES[name]))
             raise Error(f"{name}={value!r} is not available in this version; use {choices}")

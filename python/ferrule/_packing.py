@@ -7,13 +7,15 @@ import torch
 
 from ferrule import _compile, _native
 from ferrule._split import SplitProgram
+from ferrule._target import Target
 from ferrule._variant import Variant
 from ferrule._weights import Weight
 
 
 class Packings:
-    def __init__(self) -> None:
-        self.store = _compile.new_store()
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.store = _compile.new_store(target)
         self.drops_originals = False
         self._direct: set[str] = set()  # the weights that some program's calls read
 
@@ -35,7 +37,7 @@ class Packings:
             if weight.name in needed and weight.name not in self.store:
                 if weight not in values:
                     weight.restore()
-                self.store.bind(weight.name, values.get(weight, weight.tensor))
+                self.store.bind(weight.name, values.get(weight, weight.tensor).cpu())
         variant.program.prepare(torch.get_num_threads())
 
     def drop_originals(self, variants: Iterable[Variant]) -> None:
@@ -61,7 +63,7 @@ class Packings:
         self, variants: Sequence[Variant], values: Mapping[Weight, torch.Tensor]
     ) -> tuple["Packings", list[Variant]]:
         """Other packings, of these values, and the same code on them. Nothing else changes."""
-        other = Packings()
+        other = Packings(self.target)
         other.drops_originals = self.drops_originals
         reloaded = [variant.reloaded(other.store) for variant in variants]
         for variant in reloaded:

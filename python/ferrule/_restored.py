@@ -17,6 +17,7 @@ from ferrule._random import Seed
 from ferrule._recipe import Recipe
 from ferrule._sparse.form import arrays_of, is_sparse
 from ferrule._specializer import Specializer, require
+from ferrule._target import Target
 from ferrule._trace import Value, dense_strides
 from ferrule._variant import MISS, Variant
 from ferrule._weights import Weights
@@ -25,10 +26,12 @@ Decode = Callable[[], tuple[Contract, Sequence[Recipe]]]
 
 
 class Restored(Specializer):
-    def __init__(self, weights: Weights, decode: Decode, essential: int) -> None:
+    def __init__(self, weights: Weights, decode: Decode, essential: int, target: Target) -> None:
         """`decode` is called again later, when the user may have imported more of its classes."""
         contract, self.recipes = decode()
-        super().__init__(Model(_no_model, weights, lowerings={}), contract, fallback=False)
+        super().__init__(
+            Model(_no_model, weights, lowerings={}, target=target), contract, fallback=False
+        )
         self.essential = essential
         self.packings.drops_originals = True
         self._decode = decode
@@ -39,7 +42,8 @@ class Restored(Specializer):
             if variant.recipe is recipe:
                 return variant
         with Progress() as progress, _compile.public_errors():
-            code = _compile.build(recipe.text, lambda location: "", progress)
+            isa = _compile.best_for(recipe.text, self.model.target)
+            code = _compile.build(recipe.text, lambda location: "", progress, isa=isa)
             program = _native.Program(code, self.packings.store)
         return Variant(recipe, program, {recipe.text: code}, self.contract, self.model.weights)
 
@@ -132,7 +136,7 @@ def _copies(recipe: Recipe, leaves: Sequence[Any]) -> list[Any] | None:
                 if leaf.stride() != tuple(strides):
                     if position in viewed:
                         return None
-                    copy = torch.empty_strided(leaf.shape, strides, dtype=leaf.dtype, device="cpu")
+                    copy = leaf.new_empty_strided(leaf.shape, strides)
                     given[feed.leaf] = copy.copy_(leaf)
     return given
 

@@ -42,7 +42,9 @@ def save(
     instruction_sets: Sequence[str] | None,
 ) -> None:
     _file_writer.check_target(path)
-    chosen = _instruction_sets(instruction_sets)
+    target = specializer.model.target
+    for_cpu = target.api == "cpu" or instruction_sets is not None
+    chosen = _instruction_sets(instruction_sets) if for_cpu else []
     if specializer.fallbacks:
         remedy = (
             "PyTorch runs that part, so the model cannot be saved. Change the model, or "
@@ -60,7 +62,8 @@ def save(
             contents = _Contents(signature, specializer, variants, essential)
         except UnstorableError as error:
             raise Error(f"the model cannot be saved: {error}") from None
-        contents.compile(_with_extensions(chosen, variants))
+        gpu = [] if target.api == "cpu" else [target.limits()]
+        contents.compile([*gpu, *_with_extensions(chosen, variants)])
         _file_writer.write(path, contents.describe)
 
 
@@ -113,9 +116,11 @@ class _Contents:
         self._packings: dict[str, int] = {}
 
     def compile(self, instruction_sets: Sequence[str]) -> None:
-        """Also packs the weights, unless some are reserved. Then they are stored as they are."""
+        """Also packs the weights, unless some are reserved or there is code for a GPU. Then they
+        are stored as they are."""
         self._code = [{isa: _code(x, isa) for isa in instruction_sets} for x in self._variants]
         is_complete = all(self._reserved.isdisjoint((*x.bound, *x.live)) for x in self._variants)
+        is_complete &= self._specializer.model.target.api == "cpu"
         names = set()
         for code in (data for table in self._code for data in table.values()):
             direct, packed, packings = _native.requirements(code)
@@ -132,7 +137,7 @@ class _Contents:
         variants = [
             record._replace(
                 graph=sections.of_bytes(variant.recipe.text.encode()),
-                code=[Code(isa, sections.of_bytes(data)) for isa, data in code.items()],
+                code=[Code(isa.split()[0], sections.of_bytes(data)) for isa, data in code.items()],
             )
             for variant, record, code in zip(self._variants, self._records, self._code, strict=True)
         ]
@@ -183,7 +188,7 @@ class _Contents:
 
     def _tensor(self, weight: Weight, sections: Sections) -> StoredTensor:
         def find() -> tuple[int, object]:
-            value = weight.value()
+            value = weight.value().cpu()
             return value.data_ptr(), value
 
         own, reserved = weight.tensor, weight in self._reserved

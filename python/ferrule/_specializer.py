@@ -30,7 +30,7 @@ class Specializer:
         self.model = model
         self.contract = contract
         self.variants: tuple[Variant, ...] = ()  # the most recently used first
-        self.packings = Packings()
+        self.packings = Packings(model.target)
         self.lock = _locks.RLock()
         self.refused_whole = False
         self.fallbacks: dict[Cause, None] = {}  # why PyTorch has had to run anything
@@ -71,6 +71,11 @@ class Specializer:
             self._add(variant)
             return variant
 
+    def build(self, leaves: Sequence[Any]) -> CapturedVariant:
+        """A whole program for calls like this one, neither prepared nor added."""
+        with Progress() as progress, _compile.public_errors():
+            return self._compile(leaves, progress, fallback=False)
+
     def spare(self, leaves: Sequence[Any]) -> CapturedVariant | None:
         """A whole program for exactly this call, for saving. None if there can be none."""
         key = layouts(leaves)
@@ -81,11 +86,10 @@ class Specializer:
         cached = self._spare.get(key)
         if key not in self._spare or (cached is not None and not cached.is_current()):
             self._check_witness()
-            with Progress() as progress, _compile.public_errors():
-                try:
-                    self._spare[key] = self._compile(leaves, progress, fallback=False)
-                except UnsupportedError:
-                    self._spare[key] = None
+            try:
+                self._spare[key] = self.build(leaves)
+            except UnsupportedError:
+                self._spare[key] = None
             self.review()
         return self._spare[key]
 
@@ -137,6 +141,8 @@ class Specializer:
             require(self.model.weights)
         if self.packings.drops_originals:
             with self.lock, _compile.public_errors():
+                for weight in self.model.weights:
+                    weight.move(self.model.target.home)
                 self.packings.keep_originals(self.model.weights)
 
     def ensure(self, leaves: Sequence[Any]) -> bool:
@@ -197,10 +203,11 @@ class Specializer:
         text, store = variant.recipe.text, self.packings.store
         inputs = variant.inputs(leaves, UndrawnSeed())
         assert inputs is not None
-        if choices := tuner.choose(text, store, inputs, variant.recipe.written, progress):
-            code = _compile.build(text, lambda location: "", progress, choices=choices)
+        isa = _compile.best_for(text, self.model.target)
+        if choices := tuner.choose(text, isa, store, inputs, variant.recipe.written, progress):
+            code = _compile.build(text, lambda location: "", progress, isa=isa, choices=choices)
             variant.code, variant.program = {text: code}, _native.Program(code, store)
-            variant.choices = {_compile.best_for(text): choices}
+            variant.choices = {isa: choices}
 
     def _variant(
         self, captured: Capture, program: _native.Program | SplitProgram
@@ -232,7 +239,8 @@ class Specializer:
             self._witness.check(self._trace)
 
     def _load(self, captured: Capture, text: str, progress: Progress) -> _native.Program:
-        return self._program(text, _compile.build(text, captured.code_at, progress))
+        isa = _compile.best_for(text, self.model.target)
+        return self._program(text, _compile.build(text, captured.code_at, progress, isa=isa))
 
     def _program(self, text: str, code: bytes) -> _native.Program:
         self._built[text] = code
@@ -241,7 +249,12 @@ class Specializer:
     def _split(
         self, captured: Capture, error: UnsupportedError, progress: Progress
     ) -> CapturedVariant:
-        program = SplitProgram(captured, error, lambda text: self._load(captured, text, progress))
+        program = SplitProgram(
+            captured,
+            error,
+            lambda text: self._load(captured, text, progress),
+            self.model.target.home,
+        )
         self.fallbacks.update(dict.fromkeys(program.causes))
         self._warn(f"running part of the graph in PyTorch, because {describe(program.causes)}")
         return self._variant(captured, program)

@@ -35,8 +35,13 @@ class SplitProgram:
     """Stands in for a native Program. Raises UnsupportedError if the graph cannot be split."""
 
     def __init__(
-        self, capture: Capture, error: UnsupportedError, load: Callable[[str], _native.Program]
+        self,
+        capture: Capture,
+        error: UnsupportedError,
+        load: Callable[[str], _native.Program],
+        home: torch.device,
     ) -> None:
+        self._home = home
         self.causes: tuple[Cause, ...] = ()
         self.capture = capture
         while True:
@@ -100,7 +105,7 @@ class SplitProgram:
         for step in self.steps[1:]:
             if isinstance(step, Call):
                 start = time.perf_counter()
-                run_in_torch(step, tensors, numbers)
+                run_in_torch(step, tensors, numbers, self._home)
                 if times is not None:
                     times.append((str(step.operator), time.perf_counter() - start))
                 continue
@@ -186,12 +191,20 @@ def _piece_graph(graph: Graph, groups: list[list[Call]], index: int) -> Graph:
     )
 
 
-def run_in_torch(call: Call, tensors: dict[Value, Any], numbers: dict[int, Any]) -> None:
+def run_in_torch(
+    call: Call, tensors: dict[Value, Any], numbers: dict[int, Any], home: torch.device | None = None
+) -> None:
     targets = find(Value, written_arguments(call.operator, call.args, call.kwargs))
-    copies = {value: tensors[value].detach().clone() for value in targets}
+
+    def at_home(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor if home is None or tensor.device == home else tensor.to(home)
+
+    copies = {value: at_home(tensors[value].detach()).clone() for value in targets}
 
     def look_up(item: Any) -> Any:
-        return copies.get(item, tensors[item]) if isinstance(item, Value) else numbers[id(item)]
+        if not isinstance(item, Value):
+            return numbers[id(item)]
+        return copies[item] if item in copies else at_home(tensors[item])
 
     args, kwargs = substitute((Value, *_compat.SYMBOLIC), look_up, call.args, call.kwargs)
     operator = aten.reshape.default if call.operator is aten.view.default else call.operator
@@ -205,6 +218,4 @@ def run_in_torch(call: Call, tensors: dict[Value, Any], numbers: dict[int, Any])
 def _with_strides(tensor: torch.Tensor, strides: list[int]) -> torch.Tensor:
     if list(tensor.stride()) == strides:
         return tensor
-    return torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device="cpu").copy_(
-        tensor
-    )
+    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)

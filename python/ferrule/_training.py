@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -10,8 +10,10 @@ from ferrule import _compat, _compat_autograd, _dynamic_shapes, _saved_layouts, 
 from ferrule._capture import Model
 from ferrule._compat_operators import aten
 from ferrule._contract import Contract
+from ferrule._device_as_cpu import on_one_device
 from ferrule._errors import FALLBACK_REMEDY, Cause, describe, refusal, summary
 from ferrule._specializer import VARIANT_LIMIT, Specializer
+from ferrule._target import Target
 from ferrule._tuning.tuner import Tuner
 from ferrule._variant import MISS
 from ferrule._weights import Weights
@@ -32,10 +34,10 @@ def is_needed(module: Module) -> bool:
 
 
 def compile_graph(
-    module: Module, examples: Sequence[Any], fallback: bool, tuner: Tuner | None
+    module: Module, examples: Sequence[Any], fallback: bool, tuner: Tuner | None, target: Target
 ) -> Callable[..., Any]:
     """Raises UnsupportedError if the gradients cannot be traced and there is no fallback."""
-    training = _Training(fallback, tuner)
+    training = _Training(_Options(fallback, tuner, target))
     try:
         function = _compat_autograd.differentiate(
             module, examples, training.forward, training.backward, training.partitioned
@@ -70,10 +72,16 @@ def _let_views_copy(module: Module) -> None:
     module.recompile()
 
 
+class _Options(NamedTuple):
+    fallback: bool
+    tuner: Tuner | None
+    target: Target
+
+
 class _Training:
-    def __init__(self, fallback: bool, tuner: Tuner | None) -> None:
+    def __init__(self, options: _Options) -> None:
         self.gradient_count = 0
-        self._fallback, self._tuner = fallback, tuner
+        self._options = options
         self._moved: dict[str, int] = {}  # the innermost axis of the saved tensors that get one
 
     def partitioned(self, backward: Module) -> None:
@@ -96,7 +104,7 @@ class _Training:
                 values[position] = _saved_layouts.with_innermost(values[position], axis)
             return values
 
-        stage = _Stage(function, _placeholders(module), self._fallback, self._tuner)
+        stage = _Stage(function, module, self._options)
 
         def call(args: list[Any]) -> list[Any]:
             # Autograd would give a view the history of its base, even one made by `detach`.
@@ -137,7 +145,7 @@ class _Training:
                 args[i] = _saved_layouts.as_traced(args[i], _compat.example_value(nodes[i]))
             return pruned.forward(*args)
 
-        return _Stage(function, nodes, self._fallback, self._tuner)
+        return _Stage(function, module, self._options)
 
 
 class _Stage:
@@ -146,13 +154,13 @@ class _Stage:
     def __init__(
         self,
         function: Callable[[Sequence[Any]], Any],
-        nodes: list[torch.fx.Node],
-        fallback: bool,
-        tuner: Tuner | None,
+        module: Module,
+        options: _Options,
     ) -> None:
         self._function = function
-        self._nodes = nodes
-        self._fallback, self._tuner = fallback, tuner
+        self._traced = on_one_device(function, module.graph, options.target.home)
+        self._nodes = nodes = _placeholders(module)
+        self._options = options
         # A contract lets only tensors and integers vary.
         self._constants = [
             position
@@ -172,6 +180,9 @@ class _Stage:
             self._specializers.clear()
         names = [node.name for node in self._nodes]
         contract = Contract(names, args, _dynamic_shapes.of_graph(self._nodes, args))
-        model = Model(self._function, Weights(live=True), from_dynamo=True, tuner=self._tuner)
-        specializer = self._specializers[key] = Specializer(model, contract, self._fallback)
+        fallback, tuner, target = self._options
+        model = Model(
+            self._traced, Weights(live=True), from_dynamo=True, tuner=tuner, target=target
+        )
+        specializer = self._specializers[key] = Specializer(model, contract, fallback)
         return specializer

@@ -16,6 +16,7 @@ from ferrule._same_draws import with_same_draws
 from ferrule._snapshot import Snapshot
 from ferrule._sparse import divergence as sparse
 from ferrule._specializer import Specializer
+from ferrule._target import CPU, Target
 from ferrule._tolerance import Reference, widen
 from ferrule._variant import MISS
 from ferrule._weights import Weights
@@ -30,6 +31,7 @@ def verify(
     kwargs: Mapping[str, Any] | None = None,
     *,
     precision: str | None = None,
+    target: str = "cpu",
 ) -> None:
     """Compares the compiled model with eager on this call: results, arguments and buffers.
 
@@ -40,6 +42,9 @@ def verify(
     _options.check(precision=precision)
     example = Example(model, args, kwargs)
     example.model.precision = precision
+    example.model.target = Target.of(target, (), precision)
+    if Target.of(None, example.leaves) != CPU:
+        raise Error("verify compares with eager on the cpu; move the model and the arguments there")
     specializer = Specializer(example.model, example.contract, fallback=True)
     try:
         variant = specializer.compile(example.leaves)
@@ -82,7 +87,9 @@ def verify(
                 f"It agrees without precision={precision!r}, so that is too little for this call."
             )
         # With the state as it was before the call.
-        culprit = _culprit(Example(model, args, kwargs), variant.has_sparse_tensors)
+        fresh = Example(model, args, kwargs)
+        fresh.model.target = example.model.target
+        culprit = _culprit(fresh, variant.has_sparse_tensors)
         raise Error(f"the compiled model differs from eager{listed}\n{culprit}")
 
 

@@ -12,6 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ferrule import _compat, _placeholders
 from ferrule._errors import Cause, refusal
 from ferrule._sparse.form import Form, array_names, arrays_of, build, is_sparse, malformed
+from ferrule._target import API_OF
 
 
 @dataclass(eq=False)
@@ -56,6 +57,12 @@ class Weight:
                 self.tensor.data = tensor
         self.recover = self.absent = None
 
+    def move(self, device: torch.device) -> None:
+        """A snapshot is taken to main memory. What PyTorch or a call writes belongs on the GPU."""
+        if self.tensor.device != device and not (self.in_sparse or self.absent is not None):
+            with _compat.without_modes(), torch.inference_mode(False):
+                self.become(self.value().to(device))
+
     def can_be_dropped(self) -> bool:
         return not (self.live or self.in_sparse or self.recover)
 
@@ -88,8 +95,8 @@ def flaw(tensor: torch.Tensor) -> str | None:
             return "is a complex sparse tensor, which is not supported"
     elif tensor.layout != torch.strided:
         return f"has layout {tensor.layout}, which is not supported"
-    if not tensor.is_cpu:
-        return f"is on device {tensor.device}, and only cpu is supported"
+    if not tensor.is_cpu and tensor.device.type not in API_OF:
+        return f"is on device {tensor.device}, and only {', '.join(API_OF)} are supported"
     if tensor.is_quantized:
         return "is quantized, which is not supported"
     if _compat.has_own_semantics(tensor):
@@ -275,7 +282,7 @@ def _on_meta(tensor: torch.Tensor) -> torch.Tensor:
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
     with torch.inference_mode(False), torch.no_grad():
-        return _of_same_kind(tensor.detach().clone(), tensor)
+        return _of_same_kind(tensor.detach().clone().cpu(), tensor)
 
 
 def _of_same_kind(copy: torch.Tensor, original: torch.Tensor) -> torch.Tensor:

@@ -53,8 +53,8 @@ Boundary boundary(const TensorType& type, const Shape& strides, bool isComplex) 
 class Assembler {
  public:
   Assembler(const Graph& graph, const kernel::Plan& plan,
-            const std::vector<kernel::Launch>& launches)
-      : graph_(graph), plan_(plan), launches_(launches) {}
+            const std::vector<kernel::Launch>& launches, bool isForGpu)
+      : graph_(graph), plan_(plan), launches_(launches), isForGpu_(isForGpu) {}
 
   runtime::Program run() {
     runtime::Entry main = entry("main");
@@ -68,7 +68,7 @@ class Assembler {
     SizeProgram prepareSizes(prepare.sizes);
     addSteps(prepare, prepareSizes, true);
     if (!prepare.steps.empty()) program_.entries.push_back(std::move(prepare));
-    program_.remnants = findRemnants(graph_, plan_, prepared_, program_);
+    if (!isForGpu_) program_.remnants = findRemnants(graph_, plan_, prepared_, program_);
     return std::move(program_);
   }
 
@@ -159,17 +159,22 @@ class Assembler {
   }
 
   void addSteps(runtime::Entry& entry, SizeProgram& sizes, bool prepares) {
-    const kernel::Arena arena = planArena(plan_, prepares);
+    kernel::Arena arena = planArena(plan_, prepares);
+    // A GPU may limit the size of a buffer, so there each slot is a block of its own.
+    for (kernel::Arena::Slot& slot : arena.slots) slot.grows |= isForGpu_;
     const std::vector<SizeRef> offsets = layOut(arena, sizes);
     std::map<size_t, uint32_t> blocks;  // by slot
+    const auto grow = [&](size_t slot, const Expr& bytes) -> Operand {
+      const auto block = blocks.try_emplace(slot, blocks.size()).first->second;
+      entry.growing.push_back({block, sizes.of(bytes)});
+      return {Operand::Space::Growing, static_cast<uint32_t>(entry.growing.size() - 1)};
+    };
     const auto place = [&](int id) -> Operand {
       const auto slot = arena.slotOf.find(id);
       if (slot == arena.slotOf.end()) return operand(id);
       if (!arena.slots[slot->second].grows) return {Operand::Space::Arena, offsets[slot->second]};
       const Buffer& buffer = plan_.buffers[id];
-      const auto block = blocks.try_emplace(slot->second, blocks.size()).first->second;
-      entry.growing.push_back({block, sizes.of(buffer.elements * byteSize(buffer.dtype))});
-      return {Operand::Space::Growing, static_cast<uint32_t>(entry.growing.size() - 1)};
+      return grow(slot->second, buffer.elements * byteSize(buffer.dtype));
     };
     entry.arenaBytes = offsets.back();
     entry.scratchBytes = sizes.of(0);
@@ -182,9 +187,17 @@ class Assembler {
       step.function = launches_[i].function;
       step.tasks = sizes.of(launches_[i].tasks);
       step.label = describe(plan_, kernel);
+      for (const Expr& number : launches_[i].numbers) {
+        step.operands.push_back({Operand::Space::Number, sizes.of(number)});
+      }
+      if (launches_[i].reports) step.operands.push_back({Operand::Space::Status, 0});
+      if (!isForGpu_) {
+        scratchSizes.insert(launches_[i].scratchBytes);
+      } else if (launches_[i].scratchBytes != 0) {
+        step.operands.push_back(grow(arena.slots.size(), launches_[i].scratchBytes));
+      }
       for (const int id : launches_[i].buffers) step.operands.push_back(place(id));
       if (kernel.anchor != nullptr) addAction(entry.steps, kernel.anchor, begins);
-      scratchSizes.insert(launches_[i].scratchBytes);
     }
     for (const Expr& bytes : scratchSizes) {
       entry.scratchBytes = sizes.emit(SizeProgram::Kind::Max, entry.scratchBytes, sizes.of(bytes));
@@ -194,6 +207,7 @@ class Assembler {
   const Graph& graph_;
   const kernel::Plan& plan_;
   const std::vector<kernel::Launch>& launches_;
+  bool isForGpu_;
   std::vector<Operand> inputs_;
   std::map<int, uint32_t> prepared_;
   runtime::Program program_;
@@ -202,8 +216,8 @@ class Assembler {
 }  // namespace
 
 runtime::Program assemble(const Graph& graph, const kernel::Plan& plan,
-                          const std::vector<kernel::Launch>& launches) {
-  return Assembler(graph, plan, launches).run();
+                          const std::vector<kernel::Launch>& launches, bool isForGpu) {
+  return Assembler(graph, plan, launches, isForGpu).run();
 }
 
 }  // namespace ferrule

@@ -10,6 +10,6 @@ namespace ferrule {
 
 /// Everything but the code and the messages. There is one launch per kernel of the plan.
 runtime::Program assemble(const Graph& graph, const kernel::Plan& plan,
-                          const std::vector<kernel::Launch>& launches);
+                          const std::vector<kernel::Launch>& launches, bool isForGpu = false);
 
 }  // namespace ferrule

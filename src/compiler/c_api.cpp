@@ -79,7 +79,8 @@ ferrule_status ferrule_compiler_offer(const char* graph, size_t graph_size,
   return guarded(message, [&] {
     *required(offers, "offers") = nullptr;
     const std::string_view text(required(graph, "graph"), graph_size);
-    *offers = handOver(offerChoices(importGraph(text), convert(*required(options, "options"))));
+    const CompileOptions own = convert(*required(options, "options"));
+    *offers = handOver(offerChoices(importFor(text, own.cpu.target), own));
   });
 }
 

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <fstream>
 
+#include "codegen/gpu/codegen.h"
 #include "codegen/sparse/mlir_sparsifier.h"
 #include "compiler/assemble.h"
 #include "kernel/schedules/schedules.h"
@@ -39,18 +40,17 @@ class Dumper {
 std::vector<kernel::Launch> scheduleAll(const Graph& graph, const kernel::Plan& plan,
                                         const Target& target, kernel::Library& library,
                                         kernel::Choices& choices) {
-  // The number of threads follows the entry's symbols, and the prepare entry has none.
-  const auto threadsAfter = [](size_t symbols) {
-    return Expr::symbol(static_cast<int>(symbols), 1, Expr::kUnbounded, 4);
-  };
   const std::unique_ptr<kernel::Sparsifier> sparsifier = codegen::makeSparsifier();
   std::vector<kernel::Launch> launches;
   launches.reserve(plan.kernels.size());
   int step = 0;
   for (const kernel::Kernel& kernel : plan.kernels) {
-    const Expr threads = threadsAfter(kernel.prepares ? 0 : graph.symbols.size());
+    // The number of threads follows the entry's symbols, and the prepare entry has none.
+    const int symbols = kernel.prepares ? 0 : static_cast<int>(graph.symbols.size());
+    const Expr threads =
+        target.gpu ? target.gpu->units : Expr::symbol(symbols, 1, Expr::kUnbounded, 4);
     launches.push_back(
-        schedule({plan, target, library, threads, *sparsifier, choices, step}, kernel));
+        schedule({plan, target, library, symbols, threads, *sparsifier, choices, step}, kernel));
     step += kernel.prepares ? 0 : 1;
   }
   return launches;
@@ -61,22 +61,42 @@ passes::NarrowLeft narrowLeft(const Target& target) {
           .ofBF16 = target.extension == Extension::BF16 ? DType::BF16 : DType::F32};
 }
 
+Graph runPasses(Graph graph, const Target& target, const passes::Observer& observe = {}) {
+  if (!target.gpu) return passes::runAll(std::move(graph), observe, narrowLeft(target));
+  if (graph.precision != Precision::Model) {
+    throw InvalidInput("the option 'precision' is only for the cpu; convert the model instead");
+  }
+  return passes::runAllForGpu(std::move(graph), observe);
+}
+
+kernel::Limits limitsOf(const Target& target) {
+  constexpr size_t kMostGpuBuffers = 48;
+  if (!target.gpu) return {};
+  return {.buffers = kMostGpuBuffers, .localBytes = std::min(target.gpu->localBytes / 2, 16384)};
+}
+
 runtime::Program compileGraph(Graph graph, const CompileOptions& options, Dumper& dump) {
   const auto observe = [&](std::string_view pass, const Graph& after) {
     dump(pass, [&](std::ostream& out) { out << after; });
   };
-  graph = passes::runAll(std::move(graph), observe, narrowLeft(options.cpu.target));
-  const kernel::Plan plan = kernel::makePlan(graph);
+  const Target& target = options.cpu.target;
+  graph = runPasses(std::move(graph), target, observe);
+  const kernel::Plan plan = kernel::makePlan(graph, limitsOf(target));
   dump("plan", [&](std::ostream& out) { out << plan; });
 
   kernel::Library library;
   kernel::Choices choices(options.choices);
-  const std::vector<kernel::Launch> launches =
-      scheduleAll(graph, plan, options.cpu.target, library, choices);
+  const std::vector<kernel::Launch> launches = scheduleAll(graph, plan, target, library, choices);
   dump("kernels", [&](std::ostream& out) { out << join(library.functions(), "\n"); });
 
-  runtime::Program program = assemble(graph, plan, launches);
+  runtime::Program program = assemble(graph, plan, launches, target.gpu.has_value());
   program.messages = library.messages();
+  if (const std::optional<Gpu>& gpu = target.gpu) {
+    dump("source",
+         [&](std::ostream& out) { out << codegen::writeGpuSource(library.functions(), *gpu); });
+    program.image = codegen::compileForGpu(library.functions(), *gpu);
+    return program;
+  }
   program.image = codegen::compileForCpu(library.functions(), options.cpu);
   dump("code", [&](std::ostream& out) {
     for (size_t i = 0; i < library.functions().size(); ++i) {
@@ -88,22 +108,27 @@ runtime::Program compileGraph(Graph graph, const CompileOptions& options, Dumper
 
 }  // namespace
 
+Graph importFor(std::string_view graphText, const Target& target) {
+  return importGraph(graphText, !target.gpu || target.gpu->float64);
+}
+
 runtime::Program compile(Graph graph, const CompileOptions& options) {
   Dumper dump(options.dumpFolder);
   return compileGraph(std::move(graph), options, dump);
 }
 
 std::string offerChoices(Graph graph, const CompileOptions& options) {
-  graph = passes::runAll(std::move(graph), {}, narrowLeft(options.cpu.target));
+  const Target& target = options.cpu.target;
+  graph = runPasses(std::move(graph), target);
   kernel::Library library;
   kernel::Choices choices(options.choices);
-  scheduleAll(graph, kernel::makePlan(graph), options.cpu.target, library, choices);
+  scheduleAll(graph, kernel::makePlan(graph, limitsOf(target)), target, library, choices);
   return choices.offered();
 }
 
 runtime::Program compile(std::string_view graphText, const CompileOptions& options) {
   Dumper dump(options.dumpFolder);
-  Graph graph = importGraph(graphText);
+  Graph graph = importFor(graphText, options.cpu.target);
   dump("import", [&](std::ostream& out) { out << graph; });
   return compileGraph(std::move(graph), options, dump);
 }

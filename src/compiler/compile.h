@@ -18,6 +18,8 @@ struct CompileOptions {
   std::string choices = {};
 };
 
+Graph importFor(std::string_view graphText, const Target& target);
+
 runtime::Program compile(Graph graph, const CompileOptions& options);
 runtime::Program compile(std::string_view graphText, const CompileOptions& options);
 

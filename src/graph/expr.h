@@ -101,6 +101,11 @@ Expr max(const Expr& a, const Expr& b);
 Expr clamp(const Expr& value, const Expr& low, const Expr& high);
 Expr roundUp(const Expr& a, const Expr& multiple);
 
+/// The hint, but at least `least` if the size varies, since it may then be far larger.
+inline int64_t generousHint(const Expr& size, int64_t least) {
+  return size.constant() || size.hint() > least ? size.hint() : least;
+}
+
 /// True only if `a <= b` for all values of the symbols and variables.
 bool provablyLessEqual(const Expr& a, const Expr& b);
 /// False only if the sizes provably differ. Equal symbolic sizes may be spelled differently.

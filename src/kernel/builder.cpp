@@ -468,4 +468,22 @@ Reg Builder::callPointer(Reg function, Regs arguments, Type result) {
   return state_->emitPure(make(Opcode::CallPointer, std::move(arguments)), result);
 }
 
+Reg Builder::builtin(ScalarOp op, Regs operands) {
+  const Type type = {operands.at(0).type.dtype};
+  for (const Reg& operand : operands) expectType(operand, type, name(op));
+  return state_->emitPure(make(op, std::move(operands)), type);
+}
+
+void Builder::barrier(bool global) { state_->emit(make(Opcode::Barrier, {}, {global ? 1 : 0})); }
+
+void Builder::leaveIf(Reg condition) {
+  expectType(condition, kCondition, "a condition for leaving");
+  if (known(condition) != 0) state_->emit(make(Opcode::Leave, {condition}));
+}
+
+void Builder::report(Reg pointer, int64_t code) {
+  expectType(pointer, Type::address(), "a report's address");
+  state_->emit(make(Opcode::Report, {pointer}, {code}));
+}
+
 }  // namespace ferrule::kernel

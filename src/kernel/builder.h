@@ -98,6 +98,16 @@ class Builder {
   /// Calls a pure C function that takes and returns scalars.
   Reg callPointer(Reg function, Regs arguments, Type result);
 
+  // Only on GPUs.
+  /// An operation that `apply` does not take, on scalars, by the device's own function.
+  Reg builtin(ScalarOp op, Regs operands);
+  /// Waits for the group's other threads, and for their writes to local memory, or to any.
+  void barrier(bool global = false);
+  /// Ends the thread if the condition holds. No barrier may follow.
+  void leaveIf(Reg condition);
+  /// Atomically stores the code in the I32 at `pointer`, if that is still 0.
+  void report(Reg pointer, int64_t code);
+
   Reg add(Reg a, Reg b) { return apply(ScalarOp::Add, {a, b}); }
   Reg sub(Reg a, Reg b) { return apply(ScalarOp::Sub, {a, b}); }
   Reg mul(Reg a, Reg b) { return apply(ScalarOp::Mul, {a, b}); }

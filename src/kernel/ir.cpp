@@ -9,11 +9,11 @@ namespace ferrule::kernel {
 namespace {
 
 std::string_view mnemonic(const Instruction& instruction) {
-  static constexpr std::array<std::string_view, 19> kNames = {
-      "constant", "apply", "bitcast", "splat", "iota",        "extract", "pack",
-      "shuffle",  "dot",   "offset",  "load",  "store",       "stream",  "prefetch",
-      "loop",     "while", "branch",  "call",  "call_pointer"};
-  static_assert(kNames.size() == static_cast<size_t>(Opcode::CallPointer) + 1);
+  static constexpr std::array<std::string_view, 22> kNames = {
+      "constant", "apply",  "bitcast",      "splat",   "iota",   "extract",  "pack", "shuffle",
+      "dot",      "offset", "load",         "store",   "stream", "prefetch", "loop", "while",
+      "branch",   "call",   "call_pointer", "barrier", "leave",  "report"};
+  static_assert(kNames.size() == static_cast<size_t>(Opcode::Report) + 1);
   if (instruction.opcode == Opcode::Apply) return name(instruction.op);
   return kNames.at(static_cast<size_t>(instruction.opcode));
 }
@@ -65,6 +65,21 @@ void printBlock(std::ostream& out, const Block& block, const std::string& indent
 }
 
 }  // namespace
+
+void forEachInstruction(const Block& block, const std::function<void(const Instruction&)>& visit) {
+  for (const Instruction& instruction : block.instructions) {
+    visit(instruction);
+    for (const Block& inner : instruction.blocks) forEachInstruction(inner, visit);
+  }
+}
+
+bool usesFloat64(const Block& body) {
+  bool found = false;
+  forEachInstruction(body, [&](const Instruction& instruction) {
+    for (const Reg& reg : instruction.results) found |= reg.type.dtype == DType::F64;
+  });
+  return found;
+}
 
 std::ostream& operator<<(std::ostream& out, const Type& type) {
   if (type.pointer) return out << "ptr";

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <iosfwd>
 #include <string>
 #include <vector>
@@ -51,6 +52,10 @@ enum class Opcode : uint8_t {
   Branch,    ///< condition. The blocks are the two sides
   Call,      ///< arguments
   CallPointer,  ///< function, arguments
+  // Only on GPUs.
+  Barrier,  ///< none; 1 if it orders global memory too, else 0
+  Leave,    ///< condition
+  Report,   ///< pointer; code
 };
 
 struct Instruction;
@@ -76,7 +81,19 @@ struct Instruction {
 struct Function {
   std::string name;
   Block body;
+  /// A GPU kernel runs in groups of this many threads, which share `localBytes` of memory. Its
+  /// first parameters are the `GpuParameter`s, and the host passes the rest.
+  int threads = 0;
+  int64_t localBytes = 0;
 };
+
+/// `kItem` numbers the threads of all groups. `kLocal` points to the group's memory.
+enum GpuParameter : uint8_t { kGroup, kThread, kItem, kLocal, kFirstPassed };
+
+bool usesFloat64(const Block& body);
+
+/// Calls `visit` on each instruction, nested ones included.
+void forEachInstruction(const Block& block, const std::function<void(const Instruction&)>& visit);
 
 std::ostream& operator<<(std::ostream& out, const Type& type);
 /// The body without the function's name: equal text means equal code.

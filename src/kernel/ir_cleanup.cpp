@@ -10,7 +10,7 @@ namespace {
 bool hasEffect(const Instruction& instruction) {
   const Opcode opcode = instruction.opcode;
   if (opcode == Opcode::Store || opcode == Opcode::Stream || opcode == Opcode::Prefetch ||
-      opcode == Opcode::Call)
+      opcode == Opcode::Call || opcode >= Opcode::Barrier)
     return true;
   return std::ranges::any_of(instruction.blocks, [](const Block& block) {
     return std::ranges::any_of(block.instructions, hasEffect);

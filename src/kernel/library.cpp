@@ -8,7 +8,8 @@ namespace ferrule::kernel {
 
 uint32_t Library::add(Function function) {
   const auto position = static_cast<uint32_t>(functions_.size());
-  const auto [entry, fresh] = byBody_.try_emplace(concat(function.body), position);
+  const auto [entry, fresh] = byBody_.try_emplace(
+      concat(function.threads, ' ', function.localBytes, function.body), position);
   if (fresh) {
     function.name = concat("kernel_", position);
     functions_.push_back(std::move(function));

@@ -29,16 +29,17 @@ Reg libmFunction(Builder& builder, Reg context, ScalarOp op) {
 }
 
 Reg callLibm(Builder& builder, Reg context, ScalarOp op, const Regs& operands) {
-  const Reg function = libmFunction(builder, context, op);
+  const Reg function = context ? libmFunction(builder, context, op) : Reg{};
   const int lanes = std::max(operands.front().type.lanes, operands.back().type.lanes);
   Regs results;
   for (int lane = 0; lane < lanes; ++lane) {
     Regs arguments;
     for (const Reg& operand : operands) {
       const Reg scalar = operand.type.lanes == 1 ? operand : builder.extract(operand, lane);
-      arguments.push_back(builder.cast(scalar, DType::F64));
+      arguments.push_back(function ? builder.cast(scalar, DType::F64) : scalar);
     }
-    const Reg result = builder.callPointer(function, arguments, {DType::F64});
+    const Reg result = function ? builder.callPointer(function, arguments, {DType::F64})
+                                : builder.builtin(op, arguments);
     results.push_back(builder.cast(result, operands[0].type.dtype));
   }
   return builder.pack(results);

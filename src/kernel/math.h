@@ -7,6 +7,7 @@ namespace ferrule::kernel {
 
 /// Applies any operation but Cast. The common F32 functions become polynomials; the rest call libm,
 /// lane by lane, through `context`, which points to the kernel's `ferrule_kernel_context`.
+/// On a GPU there is none, and they are the device's functions.
 /// A lane's result does not depend on the number of lanes.
 Reg applyMath(Builder& builder, Reg context, ScalarOp op, const Regs& operands);
 

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <charconv>
+#include <sstream>
 
 #include "support/error.h"
 
@@ -29,6 +32,46 @@ constexpr std::array<Extended, 4> kExtended = {{
     {"neon-dot", Isa::Neon, Extension::Int8},
 }};
 
+void setField(Gpu& gpu, std::string_view setting) {
+  const std::string_view field = setting.substr(0, setting.find('='));
+  const auto atLeast = [&](int least) {
+    const std::string_view digits = setting.substr(std::min(field.size() + 1, setting.size()));
+    int value = 0;
+    const auto parsed = std::from_chars(digits.begin(), digits.end(), value);
+    if (parsed.ec == std::errc() && parsed.ptr == digits.end() && value >= least) return value;
+    throw InvalidInput(concat("expected a number of at least ", least, " in '", setting, "'"));
+  };
+  const auto powerOfTwo = [&](int most) {
+    return std::min(static_cast<int>(std::bit_floor(static_cast<unsigned>(atLeast(1)))), most);
+  };
+  if (field == "threads") {
+    gpu.threads = powerOfTwo(256);
+  } else if (field == "local") {
+    gpu.localBytes = atLeast(1024);
+  } else if (field == "units") {
+    gpu.units = atLeast(1);
+  } else if (field == "lanes") {
+    gpu.lanes = powerOfTwo(16);
+  } else if (field == "float64") {
+    gpu.float64 = atLeast(0) != 0;
+  } else if (field == "architecture") {
+    gpu.architecture = atLeast(1);
+  } else {
+    throw InvalidInput(concat("unknown limit '", setting,
+                              "'; the limits are threads, local, units, lanes and float64"));
+  }
+}
+
+std::optional<Gpu> parseGpu(std::string_view text) {
+  std::istringstream words{std::string(text)};
+  std::string word;
+  words >> word;
+  if (word != "opencl" && word != "cuda") return std::nullopt;
+  Gpu gpu{.api = word == "cuda" ? Gpu::Api::Cuda : Gpu::Api::OpenCl};
+  while (words >> word) setField(gpu, word);
+  return gpu;
+}
+
 }  // namespace
 
 Extension Target::nativeExtension() const {
@@ -36,6 +79,7 @@ Extension Target::nativeExtension() const {
 }
 
 std::string_view name(const Target& target) {
+  if (target.gpu) return target.gpu->api == Gpu::Api::Cuda ? "cuda" : "opencl";
   for (const Extended& known : kExtended) {
     if (known.isa == target.isa && known.extension == target.extension) return known.name;
   }
@@ -43,6 +87,7 @@ std::string_view name(const Target& target) {
 }
 
 Target parseTarget(std::string_view text) {
+  if (const std::optional<Gpu> gpu = parseGpu(text)) return {.gpu = gpu};
   const auto* found = std::ranges::find(kExtended, text, &Extended::name);
   if (found == kExtended.end()) return Target::of(parseIsa(text));
   Target target = Target::of(found->isa);

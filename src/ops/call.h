@@ -35,6 +35,7 @@ class Call {
        std::span<const Value> values, SparseTensors* sparse = nullptr);
 
   GraphBuilder& builder() const { return builder_; }
+  DType wideFloat() const { return graph_.wideFloat; }
 
   // The results, as declared.
   size_t resultCount() const { return text_.results.size(); }

@@ -189,8 +189,9 @@ class Importer {
 }  // namespace
 }  // namespace ops
 
-Graph importGraph(std::string_view text) {
+Graph importGraph(std::string_view text, bool hasFloat64) {
   ops::ParsedGraph parsed = ops::parseGraph(text);
+  if (!hasFloat64) parsed.wideFloat = DType::F32;
   Graph graph;
   ops::Importer(parsed, graph).run();
   return graph;

@@ -11,7 +11,8 @@ namespace ferrule {
 
 /// Throws InvalidInput if the text is malformed, and Unsupported with one line per operator that
 /// cannot be compiled: "operator<TAB>source<TAB>reason".
-Graph importGraph(std::string_view text);
+/// Without `hasFloat64`, running totals and ranges of F32 stay in F32, as eager's do on a GPU.
+Graph importGraph(std::string_view text, bool hasFloat64 = true);
 
 /// The operator table's names, such as "aten.add.Tensor". Capture decomposes all others.
 std::vector<std::string> supportedOperators();

@@ -85,6 +85,8 @@ struct ParsedGraph {
   std::vector<Update> updates;
   std::vector<Output> outputs;
   Precision precision = Precision::Model;
+  /// For F32 arithmetic that eager widens. It is the target's, and not in the text.
+  DType wideFloat = DType::F64;
 
   const Tensor& operator[](TensorId id) const { return tensors[id.position]; }
 };

@@ -43,17 +43,45 @@ Value packMatmul(GraphBuilder& builder, const Node& node, Value a, Value b, bool
   return builder.reshape(result, node.sizes());
 }
 
+Value arrangeMatmul(GraphBuilder& builder, const Node& node, Value a, Value b, bool frozen) {
+  const auto eitherWay = [&](Value value) { return contiguousRows(builder, value, true); };
+  const Value matrix = sharedMatrix(builder, b);
+  if (matrix == nullptr) return builder.matmul(eitherWay(a), eitherWay(b));
+  const Expr rows = product({node.sizes().begin(), node.sizes().end() - 1});
+  const Value left = eitherWay(builder.reshape(a, {rows, a->size(-1)}));
+  const bool fixed = frozen && matrix->size(0).constant() && matrix->size(1).constant();
+  const Value right = fixed ? contiguousRows(builder, matrix) : eitherWay(matrix);
+  return builder.reshape(builder.matmul(left, right), node.sizes());
+}
+
+bool isDepthwise(Value weight) {
+  return weight->size(-2) == 1 && weight->size(-1) == 1 && weight->size(0) != 1;
+}
+
+/// [taps, groups]
+Value depthwiseWeight(GraphBuilder& builder, Value weight) {
+  const Expr taps = product({weight->sizes().begin() + 1, weight->sizes().end()});
+  return builder.copy(builder.permute(builder.reshape(weight, {weight->size(0), taps}), {1, 0}));
+}
+
+Value arrangeConvolution(GraphBuilder& builder, const Node& node, Value input, Value weight,
+                         bool /*frozen*/) {
+  prim::Convolution conv = *node.as<prim::Convolution>();
+  conv.packed = conv.depthwise = isDepthwise(weight);
+  const Value arranged = conv.depthwise ? depthwiseWeight(builder, weight) : builder.copy(weight);
+  return builder.add(conv, {contiguousRows(builder, input), arranged}, node.type);
+}
+
 Value packConvolution(GraphBuilder& builder, const Node& node, Value input, Value weight,
                       bool frozen) {
   prim::Convolution conv = *node.as<prim::Convolution>();
   conv.packed = true;
-  conv.depthwise = weight->size(-2) == 1 && weight->size(-1) == 1 && weight->size(0) != 1 &&
-                   conv.taps.back() <= kMostUnrolledTaps;
+  conv.depthwise = isDepthwise(weight) && conv.taps.back() <= kMostUnrolledTaps;
   const Expr& groups = weight->size(0);
   const Expr depth = product({weight->sizes().begin() + 1, weight->sizes().end() - 1});
   const Value packed =
       conv.depthwise
-          ? builder.copy(builder.permute(builder.reshape(weight, {groups, depth}), {1, 0}))
+          ? depthwiseWeight(builder, weight)
           : packPanels(builder, builder.reshape(weight, {groups, depth, weight->size(-1)}));
   std::vector<Value> operands = {contiguousRows(builder, input), packed};
   if (suitsWinograd(node, frozen)) {
@@ -81,22 +109,30 @@ Value packSparse(GraphBuilder& builder, const Node& node, std::vector<Value> ope
   return builder.add(node.primitive, operands, node.type);
 }
 
-}  // namespace
+using Pack = Value (*)(GraphBuilder&, const Node&, Value, Value, bool frozen);
 
-Graph packOperands(const Graph& graph) {
+Graph packAll(const Graph& graph, Pack matmul, Pack convolution) {
   const std::vector<Known> known = whenKnown(graph);
   return rewrite(graph, [&](GraphBuilder& builder, const Node& node, const auto& operands) {
     if (node.is<prim::Matmul, prim::Convolution>()) {
       // A weight that is broadcast over a symbolic batch is still a weight.
       const Value b = node.operands[1];
       const Value stored = b->is<prim::View>() ? b->operands[0] : b;
-      const auto pack = node.is<prim::Matmul>() ? packMatmul : packConvolution;
+      const auto pack = node.is<prim::Matmul>() ? matmul : convolution;
       return pack(builder, node, operands[0], operands[1], known[stored->id] != Known::AtCall);
     }
     if (node.is<prim::SparseMatmul>()) return packSparse(builder, node, operands, 3);
     if (node.is<prim::SampledMatmul>()) return packSparse(builder, node, operands, 2);
     return node.is<prim::Attention>() ? packAttention(builder, node, operands) : nullptr;
   });
+}
+
+}  // namespace
+
+Graph packOperands(const Graph& graph) { return packAll(graph, packMatmul, packConvolution); }
+
+Graph arrangeOperands(const Graph& graph) {
+  return packAll(graph, arrangeMatmul, arrangeConvolution);
 }
 
 }  // namespace ferrule::passes

@@ -17,6 +17,9 @@ Graph narrowBroadcasts(const Graph& graph);
 /// all of memory. The pieces depend only on the sizes, and so does the rounding.
 Graph splitReductions(const Graph& graph);
 
+/// The same for a few long rows, each of which would otherwise occupy one group of a GPU's threads.
+Graph splitLongRows(const Graph& graph);
+
 /// Turns pointwise convolutions into matmuls, and gives those with few input channels longer
 /// contiguous runs to multiply.
 Graph simplifyConvolutions(const Graph& graph);
@@ -36,6 +39,9 @@ Graph narrowProducts(const Graph& graph, const NarrowLeft& left);
 /// the left, and panels on the right wherever they can be packed ahead of the call.
 Graph packOperands(const Graph& graph);
 
+/// The same for a GPU, whose schedules read plain matrices.
+Graph arrangeOperands(const Graph& graph);
+
 /// Copies an input that becomes another input's contents. Inputs are overwritten one after another,
 /// so without the copy a swap would lose one of them.
 Graph separateUpdates(const Graph& graph);
@@ -47,5 +53,6 @@ using Observer = std::function<void(std::string_view pass, const Graph& after)>;
 
 /// Runs every pass and verifies its result. What comes out is ready to be planned.
 Graph runAll(Graph graph, const Observer& observe = {}, const NarrowLeft& left = {});
+Graph runAllForGpu(Graph graph, const Observer& observe = {});
 
 }  // namespace ferrule::passes

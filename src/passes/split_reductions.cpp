@@ -29,14 +29,14 @@ int64_t countFrom(Value value, int axis) {
 }
 
 /// Cuts the axis in two. The last piece is filled up with elements that change nothing.
-Value inPieces(GraphBuilder& builder, Value source, int axis, ScalarOp op) {
+Value inPieces(GraphBuilder& builder, Value source, int axis, ScalarOp op, int64_t piece) {
   const Expr& length = source->size(axis);
   Shape sizes = source->sizes();
-  sizes[axis] = kPiece;
-  sizes.insert(sizes.begin() + axis, ceilDiv(length, kPiece));
-  if (exactDiv(length, kPiece)) return builder.reshape(source, sizes);
+  sizes[axis] = piece;
+  sizes.insert(sizes.begin() + axis, ceilDiv(length, piece));
+  if (exactDiv(length, piece)) return builder.reshape(source, sizes);
   std::vector<Expr> index = axisVariables(sizes);
-  const Expr position = index[axis] * kPiece + index[axis + 1];
+  const Expr position = index[axis] * piece + index[axis + 1];
   index.erase(index.begin() + axis);
   index[axis] = min(position, length - 1);
   const Value inside =
@@ -56,14 +56,30 @@ Value split(GraphBuilder& builder, const Node& node, const std::vector<Value>& o
   int first = kept;  // of the axes that the first step folds
   while (countFrom(source, first + 1) >= kPiece) ++first;
   if (source->size(first).hint() >= kShortestSplit && outer(first)) {
-    source = inPieces(builder, source, first++, reduce->op);
+    source = inPieces(builder, source, first++, reduce->op, kPiece);
   }
   const Value pieces = builder.reduce(reduce->op, source, axisRange(first, source->rank()));
   return builder.reduce(reduce->op, pieces, axisRange(kept, first));
 }
 
+Value splitRow(GraphBuilder& builder, const Node& node, const std::vector<Value>& operands) {
+  constexpr int64_t kRowPiece = 4096;
+  constexpr int64_t kEnoughRows = 256;
+  const auto* reduce = node.as<prim::Reduce>();
+  if (reduce == nullptr || countFrom(&node, 0) >= kEnoughRows) return nullptr;
+  const int kept = node.rank();
+  if (countFrom(operands[0], kept) < 4 * kRowPiece) return nullptr;
+  Shape sizes = node.sizes();
+  sizes.push_back(product({operands[0]->sizes().begin() + kept, operands[0]->sizes().end()}));
+  const Value rows = builder.reshape(operands[0], sizes);
+  const Value pieces = inPieces(builder, rows, kept, reduce->op, kRowPiece);
+  return builder.reduce(reduce->op, builder.reduce(reduce->op, pieces, {kept + 1}), {kept});
+}
+
 }  // namespace
 
 Graph splitReductions(const Graph& graph) { return rewrite(graph, split); }
+
+Graph splitLongRows(const Graph& graph) { return rewrite(graph, splitRow); }
 
 }  // namespace ferrule::passes

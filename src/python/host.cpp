@@ -32,7 +32,10 @@ std::string shortName(DLDataType type) {
 }
 
 bool hasLayout(const DLTensor& tensor, const DLTensor& layout) {
-  if (tensor.device.device_type != kDLCPU || tensor.dtype.code != layout.dtype.code ||
+  const bool samePlace =
+      tensor.device.device_type == layout.device.device_type &&
+      (layout.device.device_type != kDLCUDA || tensor.device.device_id == layout.device.device_id);
+  if (!samePlace || tensor.dtype.code != layout.dtype.code ||
       tensor.dtype.bits != layout.dtype.bits) {
     return false;
   }
@@ -73,12 +76,18 @@ PyObject* newHost(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
     PyObject* library = Py_None;
     PyObject* offset = Py_None;
     PyObject* isConjugate = Py_None;
-    parse(arguments, keywords, "OO|OOOO:Host",
-          {"allocator", "export", "is_lazy", "thread_library", "offset", "is_conjugate", nullptr},
-          &allocator, &exporter, &isLazy, &library, &offset, &isConjugate);
+    PyObject* gpuAllocator = Py_None;
+    PyObject* stream = Py_None;
+    int isHome = 0;
+    parse(arguments, keywords, "OO|OOOOOOp:Host",
+          {"allocator", "export", "is_lazy", "thread_library", "offset", "is_conjugate",
+           "gpu_allocator", "stream", "gpu_results", nullptr},
+          &allocator, &exporter, &isLazy, &library, &offset, &isConjugate, &gpuAllocator, &stream,
+          &isHome);
     return Boxed<Host>::create(
         type, Host(share(allocator), share(exporter), share(isLazy), share(isConjugate),
-                   share(offset), library == Py_None ? "" : toPath(library)));
+                   share(offset), library == Py_None ? "" : toPath(library),
+                   {share(gpuAllocator), share(stream), isHome != 0}));
   });
 }
 
@@ -89,12 +98,13 @@ PyObject* borrowsThreads(PyObject* self, void* /*unused*/) {
 }  // namespace
 
 Host::Host(Ref allocator, Ref exporter, Ref isLazy, Ref isConjugate, Ref offset,
-           const std::string& threadLibrary)
+           const std::string& threadLibrary, Gpu gpu)
     : allocator_(std::move(allocator)),
       exporter_(std::move(exporter)),
       isLazy_(std::move(isLazy)),
       isConjugate_(std::move(isConjugate)),
       offset_(std::move(offset)),
+      gpu_(std::move(gpu)),
       quota_(ferrule_private_quota()) {
   if (threadLibrary.empty() || os::isForkedChild()) return;
   if (void* library = os::findLoadedLibrary(threadLibrary)) {
@@ -134,17 +144,20 @@ View Host::viewOfMemory(PyObject* tensor) {
   return exchange_.view(tensor, view.tensor) ? std::move(view) : hold(tensor);
 }
 
-PyObject* Host::allocatorFor(DLDataType type) {
-  const std::pair key(type.code, type.bits);
+PyObject* Host::allocatorFor(DLDataType type, bool onGpu) {
+  const std::tuple key(type.code, type.bits, onGpu);
   auto found = allocators_.find(key);
   if (found == allocators_.end()) {
-    found = allocators_.emplace(key, call(allocator_.get(), toPython(shortName(type)).get())).first;
+    found = allocators_
+                .emplace(key, call((onGpu ? gpu_.allocator : allocator_).get(),
+                                   toPython(shortName(type)).get()))
+                .first;
   }
   return found->second.get();
 }
 
 std::pair<Ref, void*> Host::allocate(const DLTensor& layout) {
-  PyObject* allocator = allocatorFor(layout.dtype);
+  PyObject* allocator = allocatorFor(layout.dtype, layout.device.device_type != kDLCPU);
   const Ref sizes = toTuple(layout.shape, layout.ndim);
   const Ref strides = toTuple(layout.strides, layout.ndim);
   Ref tensor = PyTuple_CheckExact(allocator)
@@ -153,11 +166,19 @@ std::pair<Ref, void*> Host::allocate(const DLTensor& layout) {
                    : call(allocator, sizes.get(), strides.get());
   const View view = viewOfMemory(tensor.get());
   if (!view.writable || !hasLayout(view.tensor, layout)) {
-    PyErr_SetString(PyExc_TypeError,
-                    "the allocator must return a writable cpu tensor of the requested layout");
+    PyErr_SetString(
+        PyExc_TypeError,
+        "the allocator must return a writable tensor of the requested layout and device");
     throw PythonError{};
   }
   return {std::move(tensor), static_cast<char*>(view.tensor.data) + view.tensor.byte_offset};
+}
+
+void Host::place(ferrule_options& options) const {
+  options.outputs_on_device = gpu_.isHome ? 1 : 0;
+  if (gpu_.stream.get() == Py_None) return;
+  options.stream = PyLong_AsVoidPtr(own(PyObject_CallNoArgs(gpu_.stream.get())).get());
+  if (PyErr_Occurred() != nullptr) throw PythonError{};
 }
 
 // OpenMP hangs in a forked child if the parent has used it.

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <string>
+#include <tuple>
 
 #include "python/dlpack.h"
 #include "python/module.h"
@@ -12,8 +13,15 @@ namespace ferrule::python {
 /// Every method but `parallelFor` needs the GIL.
 class Host {
  public:
+  /// What it takes to work on a GPU's tensors. The functions may be None.
+  struct Gpu {
+    Ref allocator;
+    Ref stream;
+    bool isHome = false;  ///< the results go there even if no input does
+  };
+
   Host(Ref allocator, Ref exporter, Ref isLazy, Ref isConjugate, Ref offset,
-       const std::string& threadLibrary);
+       const std::string& threadLibrary, Gpu gpu);
 
   /// A view that is valid while the caller holds the tensor.
   View borrow(PyObject* tensor);
@@ -23,6 +31,9 @@ class Host {
 
   /// A new tensor of this layout, and its address.
   std::pair<Ref, void*> allocate(const DLTensor& layout);
+
+  /// Sets the options that concern GPUs.
+  void place(ferrule_options& options) const;
 
   bool lendsThreads() const;
   /// Torch takes a thread for each core of the machine, whatever a container's quota. They would
@@ -39,17 +50,18 @@ class Host {
 
   bool hasLostItsStorage(PyObject* tensor, const DLTensor& view) const;
   View viewOfMemory(PyObject* tensor);
-  PyObject* allocatorFor(DLDataType type);
+  PyObject* allocatorFor(DLDataType type, bool onGpu);
 
   Ref allocator_;
   Ref exporter_;
   Ref isLazy_;       ///< may be None
   Ref isConjugate_;  ///< may be None
   Ref offset_;       ///< gives a tensor's offset into its storage, in elements; may be None
+  Gpu gpu_;
   TorchParallelFor parallelFor_ = nullptr;
   int32_t quota_;
   Exchange exchange_;
-  std::map<std::pair<uint8_t, uint8_t>, Ref> allocators_;  ///< by type code and width
+  std::map<std::tuple<uint8_t, uint8_t, bool>, Ref> allocators_;  ///< by type code, width and place
 };
 
 /// Replaces the exception from a failed `borrow` or `hold` with one that names the tensor.

@@ -84,12 +84,12 @@ class Run {
       inputs[index] = viewInput(PyTuple_GetItem(tensors.get(), index), index);
     }
     const bool borrows = threads > 0 && host_ != nullptr && host_->lends(threads);
-    const ferrule_options options{
-        .struct_size = sizeof(ferrule_options),
-        .threads = host_ == nullptr ? threads : host_->affordable(threads),
-        .context = this,
-        .parallel_for = borrows ? parallelFor : nullptr,
-        .should_stop = isInterrupted};
+    ferrule_options options{.struct_size = sizeof(ferrule_options),
+                            .threads = host_ == nullptr ? threads : host_->affordable(threads),
+                            .context = this,
+                            .parallel_for = borrows ? parallelFor : nullptr,
+                            .should_stop = isInterrupted};
+    if (host_ != nullptr) host_->place(options);
     const size_t count = ferrule_model_count(model_, FERRULE_OUTPUT);
     std::vector<DLManagedTensorVersioned*> outputs(count);
     std::vector<std::unique_ptr<DLManagedTensorVersioned, Freeing<ferrule_tensor_free>>> owned(

@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "python/compiler.h"
+#include "python/device.h"
 #include "python/plain_call.h"
 #include "python/tensor.h"
 #include "runtime/private_api.h"
@@ -104,6 +105,10 @@ PyMODINIT_FUNC PyInit__native() {  // NOLINT(bugprone-reserved-identifier)
   static std::array functions = {
       method("instruction_sets", listNames<ferrule_instruction_set>, METH_NOARGS),
       method("extensions", listNames<ferrule_private_extension>, METH_NOARGS),
+      method("device", describeDevice, METH_VARARGS),
+      method("device_capsule", deviceCapsule, METH_VARARGS),
+      method("device_memory", deviceMemory, METH_VARARGS),
+      method("transfer", transfer, METH_VARARGS),
       method("checksum", checksum, METH_VARARGS),
       method("is_plain_call", isPlainCall, METH_FASTCALL),
       method("requirements", requirements, METH_VARARGS),

@@ -80,6 +80,7 @@ class Call {
           decltype(&ferrule_instance_run) function = ferrule_instance_run) {
     const std::vector<DLTensor> inputs = viewInputs(sequence);
     results_ = own(PyList_New(0));
+    program_.host->place(options_);
     char* message = nullptr;
     const ferrule_status status = function(program_.instance.get(), kEntry, inputs.data(),
                                            inputs.size(), &options_, &message);

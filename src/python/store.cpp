@@ -11,11 +11,14 @@ PyObject* newStore(PyTypeObject* type, PyObject* arguments, PyObject* keywords) 
   return guarded([&] {
     const ModuleState& state = ModuleState::of(type);
     PyObject* host = nullptr;
-    parse(arguments, keywords, "O!:Store", {"host", nullptr}, state.hostType, &host);
+    int device = -1;
+    parse(arguments, keywords, "O!|i:Store", {"host", "device", nullptr}, state.hostType, &host,
+          &device);
     Store store{share(host), own(PyDict_New())};
     ferrule_store* handle = nullptr;
     state.call(ferrule_store_create, &handle);
     store.handle.reset(handle);
+    ferrule_private_use_device(handle, device);
     return Boxed<Store>::create(type, std::move(store));
   });
 }

@@ -4,7 +4,9 @@
 #include <cstring>
 #include <span>
 
+#include "python/cuda_array.h"
 #include "python/module.h"
+#include "runtime/private_api.h"
 
 namespace ferrule::python {
 namespace {
@@ -82,8 +84,10 @@ int64_t bytesOf(const Tensor& tensor) {
 
 Tensor describe(const DLTensor& source, std::shared_ptr<void> owner, bool readOnly) {
   const DLDeviceType device = source.device.device_type;
-  if (device != kDLCPU && device != kDLCUDAHost && device != kDLROCMHost) {
-    fail(PyExc_BufferError, "it is on DLPack device type " + std::to_string(device) + ", not cpu");
+  const bool isOnGpu = device == kDLCUDA || device == kDLCUDAManaged || device == kDLExtDev;
+  if (!isOnGpu && device != kDLCPU && device != kDLCUDAHost && device != kDLROCMHost) {
+    fail(PyExc_BufferError,
+         "it is on DLPack device type " + std::to_string(device) + ", not cpu or cuda");
   }
   const auto rank = static_cast<size_t>(source.ndim);
   if (rank > kMostAxes || (rank > 0 && source.shape == nullptr)) {
@@ -94,7 +98,8 @@ Tensor describe(const DLTensor& source, std::shared_ptr<void> owner, bool readOn
                 .data = static_cast<std::byte*>(source.data) + source.byte_offset,
                 .dtype = source.dtype,
                 .sizes = {source.shape, source.shape + rank},
-                .readOnly = readOnly};
+                .readOnly = readOnly,
+                .device = isOnGpu ? source.device : DLDevice{kDLCPU, 0}};
   tensor.strides = rowMajorStrides(tensor.sizes);
   if (source.strides != nullptr) std::copy_n(source.strides, rank, tensor.strides.begin());
   if (source.data == nullptr && bytesOf(tensor) > 0) fail(PyExc_BufferError, "it has no data");
@@ -225,6 +230,30 @@ Tensor rowMajorCopy(const Tensor& source) {
   return copy;
 }
 
+/// Waits for the GPU, and then copies so many bytes from the tensor's first element on.
+void download(PyObject* self, void* to, int64_t bytes) {
+  const Tensor& tensor = Boxed<Tensor>::of(self);
+  ModuleState::of(Py_TYPE(self))
+      .callWithoutGil(ferrule_private_transfer, tensor.device, ferrule_private_direction::Download,
+                      to, tensor.data, bytes);
+}
+
+/// The tensor itself, or a copy if it is on a GPU.
+Tensor inMainMemory(PyObject* self) {
+  Tensor tensor = Boxed<Tensor>::of(self);
+  if (!tensor.isOnGpu()) return tensor;
+  int64_t elements = 1;
+  for (size_t axis = 0; axis < tensor.sizes.size(); ++axis) {
+    if (tensor.strides[axis] < 0)
+      fail(PyExc_BufferError, "it is on a GPU and has a negative stride");
+    elements += (tensor.sizes[axis] - 1) * tensor.strides[axis];
+  }
+  const auto memory = std::make_shared<std::vector<std::byte>>(
+      bytesOf(tensor) > 0 ? elements * (tensor.dtype.bits / 8) : 0);
+  download(self, memory->data(), std::ssize(*memory));
+  return {memory, memory->data(), tensor.dtype, tensor.sizes, tensor.strides, true};
+}
+
 std::vector<int64_t> toNumbers(PyObject* sequence) {
   const Ref items = own(PySequence_Tuple(sequence));
   std::vector<int64_t> numbers(PyTuple_Size(items.get()));
@@ -252,14 +281,22 @@ PyObject* toCapsule(PyObject* self, PyObject* arguments, PyObject* keywords) {
     parse(arguments, keywords, "|$OOOp:__dlpack__",
           {"stream", "max_version", "dl_device", "copy", nullptr}, &stream, &newest, &device,
           &copies);
-    if (stream != Py_None) fail(PyExc_ValueError, "a tensor on the cpu takes no stream");
-    if (device != Py_None && toNumbers(device) != std::vector<int64_t>{kDLCPU, 0}) {
-      fail(PyExc_BufferError, "the tensor can only be exported to the cpu");
+    const Tensor& own = Boxed<Tensor>::of(self);
+    if (stream != Py_None && !own.isOnGpu())
+      fail(PyExc_ValueError, "a tensor on the cpu takes no stream");
+    const std::vector<int64_t> here = {own.device.device_type, own.device.device_id};
+    const std::vector<int64_t> there = device == Py_None ? here : toNumbers(device);
+    const bool toCpu = there == std::vector<int64_t>{kDLCPU, 0};
+    if (own.isOnGpu() && (copies != 0 ? !toCpu : there != here)) {
+      fail(PyExc_BufferError, "the tensor can be exported as it is, or with copy=True to the cpu");
     }
+    if (!own.isOnGpu() && !toCpu)
+      fail(PyExc_BufferError, "the tensor can only be exported to the cpu");
+    if (own.isOnGpu()) download(self, nullptr, 0);  // so that any stream may use it
     const std::vector<int64_t> version =
         newest == Py_None ? std::vector<int64_t>{0, 0} : toNumbers(newest);
     if (version.size() != 2) fail(PyExc_TypeError, "max_version must be a pair of integers");
-    Tensor tensor = copies != 0 ? rowMajorCopy(Boxed<Tensor>::of(self)) : Boxed<Tensor>::of(self);
+    Tensor tensor = copies != 0 ? rowMajorCopy(inMainMemory(self)) : own;
     const uint64_t flags = (tensor.readOnly ? DLPACK_FLAG_BITMASK_READ_ONLY : 0) |
                            (copies != 0 ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);
     if (version[0] >= DLPACK_MAJOR_VERSION) {
@@ -272,13 +309,24 @@ PyObject* toCapsule(PyObject* self, PyObject* arguments, PyObject* keywords) {
   });
 }
 
-PyObject* deviceOf(PyObject* /*self*/, PyObject* /*unused*/) {
-  return Py_BuildValue("ii", kDLCPU, 0);
+PyObject* deviceOf(PyObject* self, PyObject* /*unused*/) {
+  const DLDevice device = Boxed<Tensor>::of(self).device;
+  return Py_BuildValue("ii", device.device_type, device.device_id);
+}
+
+PyObject* cudaArray(PyObject* self, void* /*unused*/) {
+  return guarded([&] {
+    const DLDeviceType place = Boxed<Tensor>::of(self).device.device_type;
+    if (place != kDLCUDA && place != kDLCUDAManaged)
+      fail(PyExc_AttributeError, "the tensor is not on cuda");
+    download(self, nullptr, 0);
+    return cudaArrayInterface(Boxed<Tensor>::of(self));
+  });
 }
 
 PyObject* toBytes(PyObject* self, PyObject* /*unused*/) {
   return guarded([&] {
-    const Tensor& tensor = Boxed<Tensor>::of(self);
+    const Tensor tensor = inMainMemory(self);
     Ref bytes = own(PyBytes_FromStringAndSize(nullptr, bytesOf(tensor)));
     copyElements({nullptr, reinterpret_cast<std::byte*>(PyBytes_AsString(bytes.get())),
                   tensor.dtype, tensor.sizes, rowMajorStrides(tensor.sizes)},
@@ -316,7 +364,7 @@ Tensor Tensor::adopt(DLManagedTensorVersioned* managed) {
 
 DLTensor Tensor::view() {
   return {.data = data,
-          .device = {kDLCPU, 0},
+          .device = device,
           .ndim = static_cast<int32_t>(sizes.size()),
           .dtype = dtype,
           .shape = sizes.data(),
@@ -337,8 +385,9 @@ PyObject* tensorAt(PyObject* module, PyObject* arguments, PyObject* keywords) {
     std::vector<int64_t> sizes = toNumbers(shape);
     std::vector<int64_t> strides = steps == Py_None ? rowMajorStrides(sizes) : toNumbers(steps);
     if (strides.size() != sizes.size()) fail(PyExc_ValueError, "each size needs a stride");
+    const bool isView = Py_TYPE(owner) == ModuleState::of(module).tensorType;
     const DLTensor view = {.data = PyLong_AsVoidPtr(address),
-                           .device = {kDLCPU, 0},
+                           .device = isView ? Boxed<Tensor>::of(owner).device : DLDevice{kDLCPU, 0},
                            .ndim = static_cast<int32_t>(sizes.size()),
                            .dtype = typeNamed(dtype),
                            .shape = sizes.data(),
@@ -351,6 +400,27 @@ PyObject* tensorAt(PyObject* module, PyObject* arguments, PyObject* keywords) {
   });
 }
 
+PyObject* deviceCapsule(PyObject* module, PyObject* arguments) {
+  return guarded([&] {
+    const char* dtype = nullptr;
+    PyObject* shape = nullptr;
+    PyObject* steps = nullptr;
+    parse(arguments, nullptr, "sOO:device_capsule", {"", "", "", nullptr}, &dtype, &shape, &steps);
+    Tensor tensor{.dtype = typeNamed(dtype),
+                  .sizes = toNumbers(shape),
+                  .strides = toNumbers(steps),
+                  .device = {kDLExtDev, 0}};
+    if (tensor.strides.size() != tensor.sizes.size())
+      fail(PyExc_RuntimeError, "each size needs a stride");
+    const DLTensor layout = tensor.view();
+    DLManagedTensorVersioned* managed = nullptr;
+    ModuleState::of(module).call(ferrule_private_allocate, &layout, &managed);
+    tensor.owner.reset(managed, ferrule_tensor_free);
+    tensor.data = static_cast<std::byte*>(managed->dl_tensor.data);
+    return produce<DLManagedTensor>(std::move(tensor), 0);
+  });
+}
+
 PyObject* copyTensor(PyObject* module, PyObject* arguments) {
   return guarded([&] {
     PyTypeObject* type = ModuleState::of(module).tensorType;
@@ -358,8 +428,9 @@ PyObject* copyTensor(PyObject* module, PyObject* arguments) {
     PyObject* source = nullptr;
     parse(arguments, nullptr, "O!O!:copy", {"", "", nullptr}, type, &target, type, &source);
     const Tensor& to = Boxed<Tensor>::of(target);
-    const Tensor& from = Boxed<Tensor>::of(source);
-    if (to.readOnly || to.sizes != from.sizes || nameOf(to.dtype) != nameOf(from.dtype)) {
+    const Tensor from = inMainMemory(source);
+    if (to.readOnly || to.isOnGpu() || to.sizes != from.sizes ||
+        nameOf(to.dtype) != nameOf(from.dtype)) {
       fail(PyExc_ValueError, "the target must be writable, and of the source's dtype and shape");
     }
     copyElements(to, from);
@@ -371,10 +442,13 @@ PyType_Spec& tensorSpec() {
   static std::array methods = {method("__dlpack__", toCapsule, METH_VARARGS | METH_KEYWORDS),
                                method("__dlpack_device__", deviceOf, METH_NOARGS),
                                method("tobytes", toBytes, METH_NOARGS), PyMethodDef{}};
-  static std::array properties = {
-      PyGetSetDef{"dtype", property<dtypeOf>},       PyGetSetDef{"shape", property<shapeOf>},
-      PyGetSetDef{"strides", property<stridesOf>},   PyGetSetDef{"address", property<addressOf>},
-      PyGetSetDef{"readonly", property<isReadOnly>}, PyGetSetDef{}};
+  static std::array properties = {PyGetSetDef{"dtype", property<dtypeOf>},
+                                  PyGetSetDef{"shape", property<shapeOf>},
+                                  PyGetSetDef{"strides", property<stridesOf>},
+                                  PyGetSetDef{"address", property<addressOf>},
+                                  PyGetSetDef{"readonly", property<isReadOnly>},
+                                  PyGetSetDef{"__cuda_array_interface__", cudaArray},
+                                  PyGetSetDef{}};
   static std::array slots = {slot(Py_tp_new, newTensor),
                              slot(Py_tp_dealloc, Boxed<Tensor>::destroy),
                              slot(Py_tp_repr, represent),

@@ -19,6 +19,9 @@ struct Tensor {
   std::vector<int64_t> strides;
   /// A write is forbidden, or would not reach the producer's original.
   bool readOnly = false;
+  DLDevice device = {kDLCPU, 0};
+
+  bool isOnGpu() const { return device.device_type != kDLCPU; }
 
   /// Takes over a tensor from the runtime.
   static Tensor adopt(DLManagedTensorVersioned* managed);
@@ -28,6 +31,7 @@ struct Tensor {
 };
 
 PyObject* tensorAt(PyObject* module, PyObject* arguments, PyObject* keywords);
+PyObject* deviceCapsule(PyObject* module, PyObject* arguments);
 PyObject* copyTensor(PyObject* module, PyObject* arguments);
 
 }  // namespace ferrule::python

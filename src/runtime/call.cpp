@@ -36,27 +36,6 @@ DLTensor layoutOf(const TensorSpec& spec, Workspace& workspace, int64_t& bytes) 
   return layout;
 }
 
-/// Asks the host for the output, unless it has been asked already.
-void* outputAddress(const Call& call, size_t index) {
-  std::optional<void*>& address = call.workspace.outputs[index];
-  if (address) return *address;
-  const TensorSpec& spec = call.entry().outputs[index];
-  const Subject subject{"output", spec.name};
-  int64_t bytes = 0;
-  DLTensor output = layoutOf(spec, call.workspace, bytes);
-  void* data = nullptr;
-  if (call.options.allocate(call.options.context, index, &output, &data) != 0) {
-    throw Failure(FERRULE_CANCELLED, subject, ": the host could not allocate sizes ",
-                  sizesOf(output));
-  }
-  output.data = data;
-  checkReadable(output, subject);
-  checkType(output, spec.type, spec.sizes.size(), subject);
-  // A large result is usually memory never touched, and a fault per small page is slow.
-  os::preferHugePages(data, bytes);
-  return address.emplace(data);
-}
-
 std::byte* growingAddress(const Call& call, size_t index) {
   const Growing& buffer = call.entry().growing[index];
   std::vector<GrowingBuffer>& blocks = call.workspace.blocks;
@@ -77,10 +56,9 @@ void* addressOf(const Operand& operand, const Call& call, const Constants& const
       return constants.prepared[operand.index];
     case Operand::Space::Growing:
       return growingAddress(call, operand.index);
-    case Operand::Space::Arena:
-      break;
+    default:
+      return arena + call.workspace.sizes[operand.index];
   }
-  return arena + call.workspace.sizes[operand.index];
 }
 
 void resolveOperands(const Call& call, Steps steps, const Constants& constants, std::byte* arena) {
@@ -118,13 +96,6 @@ Plan makePlan(const Call& call, Steps steps) {
           .scratchStride = stride};
 }
 
-[[noreturn]] void failInKernel(int64_t error, const Program& program) {
-  if (error < 1 || error > std::ssize(program.messages)) {
-    throw Failure(FERRULE_INTERNAL_ERROR, "a kernel reported the unknown failure ", error);
-  }
-  throw Failure(FERRULE_KERNEL_ERROR, program.messages[error - 1]);
-}
-
 /// Runs steps between which no size changes, and adds their times to `seconds` unless it is empty.
 void runKernels(const Call& call, Steps steps, std::span<double> seconds) {
   Plan plan = makePlan(call, steps);
@@ -137,12 +108,39 @@ void runKernels(const Call& call, Steps steps, std::span<double> seconds) {
   std::ranges::transform(seconds, times, seconds.begin(), std::plus());
 }
 
-/// Acts on the result of the step that has just run, and returns the step that comes next.
-size_t act(const Call& call, size_t position) {
+}  // namespace
+
+void* outputAddress(const Call& call, size_t index) {
+  std::optional<void*>& address = call.workspace.outputs[index];
+  if (address) return *address;
+  const TensorSpec& spec = call.entry().outputs[index];
+  const Subject subject{"output", spec.name};
+  int64_t bytes = 0;
+  DLTensor output = layoutOf(spec, call.workspace, bytes);
+  output.device = call.outputDevice;
+  void* data = nullptr;
+  if (call.options.allocate(call.options.context, index, &output, &data) != 0) {
+    throw Failure(FERRULE_CANCELLED, subject, ": the host could not allocate sizes ",
+                  sizesOf(output));
+  }
+  output.data = data;
+  checkReadable(output, subject, /*orOnGpu=*/true);
+  checkType(output, spec.type, spec.sizes.size(), subject);
+  // A large result is usually memory never touched, and a fault per small page is slow.
+  if (isMainMemory(output.device)) os::preferHugePages(data, bytes);
+  return address.emplace(data);
+}
+
+void failInKernel(int64_t error, const Program& program) {
+  if (error < 1 || error > std::ssize(program.messages)) {
+    throw Failure(FERRULE_INTERNAL_ERROR, "a kernel reported the unknown failure ", error);
+  }
+  throw Failure(FERRULE_KERNEL_ERROR, program.messages[error - 1]);
+}
+
+size_t nextStep(const Call& call, size_t position, int64_t value) {
   const Step& step = call.entry().steps[position];
   if (step.kind == Step::Kind::Kernel) return position + 1;
-  int64_t value = 0;
-  std::memcpy(&value, call.workspace.operands.back(), sizeof(value));
   if (step.kind == Step::Kind::Measure) {
     call.signature.measure(step.argument, value, call.workspace.sizes);
     return position + 1;
@@ -155,8 +153,6 @@ size_t act(const Call& call, size_t position) {
   }
   return step.argument;
 }
-
-}  // namespace
 
 void allocateOutputs(const Call& call) {
   const size_t count = call.entry().outputs.size();
@@ -181,7 +177,11 @@ void execute(const Call& call, const Constants& constants) {
     resolveOperands(call, steps.subspan(first, count), constants, arena);
     runKernels(call, steps.subspan(first, count),
                seconds.empty() ? std::span<double>() : std::span(seconds).subspan(first, count));
-    first = act(call, last);
+    int64_t value = 0;
+    if (steps[last].kind != Step::Kind::Kernel) {
+      std::memcpy(&value, call.workspace.operands.back(), sizeof(value));
+    }
+    first = nextStep(call, last, value);
   }
   for (size_t index = 0; index < call.entry().outputs.size(); ++index) outputAddress(call, index);
   for (size_t step = 0; step < seconds.size(); ++step) {

@@ -1,5 +1,7 @@
 #include "runtime/instance.h"
 
+#include "runtime/gpu/execute.h"
+
 namespace ferrule::runtime {
 namespace {
 
@@ -21,9 +23,15 @@ void Instance::prepare(const ferrule_options& options) {
   if (prepared_.load(std::memory_order_acquire)) return;
   const std::scoped_lock lock(preparing_);
   if (prepared_.load(std::memory_order_relaxed)) return;
-  constants_ = store_->resolve(program_->program(), [&](const Constants& constants) {
-    runPrepareEntry(*program_, constants, options);
-  });
+  if (program_->isForGpu()) {
+    const std::vector<void*> weights = store_->originals(program_->program());
+    if (!module_) module_ = device().load(program_->code());
+    constants_ = store_->residents().resolve(*program_, *module_, weights);
+  } else {
+    constants_ = store_->resolve(program_->program(), [&](const Constants& constants) {
+      runPrepareEntry(*program_, constants, options);
+    });
+  }
   prepared_.store(true, std::memory_order_release);
 }
 
@@ -41,11 +49,12 @@ Mismatch Instance::run(std::string_view entry, std::span<const DLTensor> inputs,
   const WorkspacePool::Lease workspace = store_->workspaces().take();
   if (auto mismatch = signature.match(inputs, options.threads, workspace->sizes)) return mismatch;
 
-  const Call call{*program_, signature, inputs, options, *workspace, timing};
+  Call call{*program_, signature, inputs, options, *workspace, timing};
+  if (program_->isForGpu()) call.outputDevice = gpu::placeOutputs(call, device());
   allocateOutputs(call);
   if (options.on_start != nullptr) options.on_start(options.context);
   prepare(options);
-  execute(call, constants_);
+  module_ ? gpu::execute(call, device(), *module_, constants_) : execute(call, constants_);
   return std::nullopt;
 }
 

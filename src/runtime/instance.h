@@ -30,11 +30,14 @@ class Instance {
                const ferrule_options& options, Timing timing = Timing::Steps);
 
  private:
+  gpu::Device& device() const { return store_->residents().device(program_->program().image.isa); }
+
   std::shared_ptr<const LoadedProgram> program_;
   std::shared_ptr<Store> store_;
   std::mutex preparing_;
   std::atomic<bool> prepared_ = false;
   Constants constants_;
+  std::unique_ptr<gpu::Module> module_;
 };
 
 }  // namespace ferrule::runtime

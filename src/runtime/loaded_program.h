@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/gpu/code.h"
 #include "runtime/kernel_abi.h"
 #include "runtime/os.h"
 #include "runtime/program.h"
@@ -20,6 +21,10 @@ class LoadedProgram {
 
   const Program& program() const { return program_; }
 
+  /// Each instance then loads the code on its own store's device.
+  bool isForGpu() const { return !gpuCode_.forms.empty(); }
+  const gpu::Code& code() const { return gpuCode_; }
+
   /// Throws Failure if there is no entry of that name.
   const Signature& signature(std::string_view entry) const;
 
@@ -31,6 +36,7 @@ class LoadedProgram {
   Program program_;
   std::vector<Signature> signatures_;
   os::Pages code_;
+  gpu::Code gpuCode_;
 };
 
 }  // namespace ferrule::runtime

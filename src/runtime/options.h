@@ -1,6 +1,9 @@
 // Checks the options that a host passes.
 #pragma once
 
+#include <cstddef>
+#include <cstring>
+
 #include "ferrule/runtime.h"
 #include "runtime/failure.h"
 
@@ -17,13 +20,16 @@ inline void checkThreads(int32_t threads) {
 /// `threads` serves where the host names no number.
 inline ferrule_options withDefaults(const ferrule_options* given, int32_t threads = 1) {
   if (given == nullptr) return {.struct_size = sizeof(ferrule_options), .threads = threads};
-  if (given->struct_size != sizeof(ferrule_options)) {
+  constexpr size_t kSizeBeforeGpus = offsetof(ferrule_options, outputs_on_device);
+  if (given->struct_size != sizeof(ferrule_options) && given->struct_size != kSizeBeforeGpus) {
     throw Failure(FERRULE_INVALID_ARGUMENT, "expected 'options.struct_size' to be ",
                   sizeof(ferrule_options), ", got ", given->struct_size,
                   "; it is unset, or this library is older than the host's header");
   }
   checkThreads(given->threads);
-  ferrule_options options = *given;
+  ferrule_options options = {};
+  std::memcpy(&options, given, given->struct_size);
+  options.struct_size = sizeof(ferrule_options);
   if (options.threads == 0) options.threads = threads;
   return options;
 }

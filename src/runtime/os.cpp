@@ -1,6 +1,7 @@
 // The Linux implementation of os.h.
 #include "runtime/os.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <pthread.h>
@@ -144,6 +145,12 @@ int32_t processors() {
   if (const int64_t quota = processorQuota(); quota > 0) count = std::min(count, quota);
   return static_cast<int32_t>(std::max<int64_t>(count, 1));
 }
+
+void* openLibrary(const char* name, bool onlyIfLoaded) {
+  return dlopen(name, RTLD_NOW | RTLD_LOCAL | (onlyIfLoaded ? RTLD_NOLOAD : 0));
+}
+
+void* findSymbol(void* library, const char* name) { return dlsym(library, name); }
 
 int64_t randomSeed() {
   // The clock serves where the system call is forbidden.

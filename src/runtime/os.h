@@ -51,6 +51,11 @@ void unfault(std::span<const uint8_t> bytes);
 /// How many processors this process may use, by its affinity and its control group's quota.
 int32_t processors();
 
+/// Loads a shared library for the rest of the process. Null if that fails.
+void* openLibrary(const char* name, bool onlyIfLoaded);
+/// Null if the library lacks it.
+void* findSymbol(void* library, const char* name);
+
 int64_t randomSeed();
 
 void yield();

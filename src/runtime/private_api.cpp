@@ -5,8 +5,10 @@
 #include "runtime/boundary.h"
 #include "runtime/handles.h"
 #include "runtime/isa.h"
+#include "runtime/model/owned_tensor.h"
 #include "runtime/quota.h"
 #include "runtime/recover.h"
+#include "runtime/tensor.h"
 
 using namespace ferrule::runtime;
 
@@ -67,6 +69,60 @@ ferrule_status ferrule_private_time_tasks(ferrule_instance* instance, const char
   return guarded(message, [&] {
     const Mismatch mismatch = instance->run(entry, {inputs, input_count}, *options, Timing::Tasks);
     return mismatch ? report(mismatch->status(), mismatch->what(), message) : FERRULE_OK;
+  });
+}
+
+ferrule_status ferrule_private_device(const char* api, int32_t index, char** text, char** message) {
+  return guarded(message, [&] {
+    const gpu::Device& device = gpu::Device::open(api, index);
+    *text = strdup(toText(device.label(), "\n", device.target()).c_str());
+    return *text != nullptr ? FERRULE_OK : FERRULE_OUT_OF_MEMORY;
+  });
+}
+
+void ferrule_private_use_device(ferrule_store* store, int32_t index) {
+  store->shared->residents().choose(index);
+}
+
+ferrule_status ferrule_private_transfer(DLDevice place, ferrule_private_direction direction,
+                                        void* to, void* from, int64_t bytes, char** message) {
+  return guarded(message, [&] {
+    gpu::Device& device = gpu::Device::holding(place);
+    if (bytes > 0 && (to == nullptr || from == nullptr)) {
+      throw Failure(FERRULE_INVALID_ARGUMENT, "a tensor has no data, since its storage was freed");
+    }
+    if (direction == ferrule_private_direction::Upload) {
+      device.upload(nullptr, static_cast<gpu::Address>(to), from, bytes);
+    } else if (direction == ferrule_private_direction::Within) {
+      device.copy(nullptr, static_cast<gpu::Address>(to), static_cast<gpu::Address>(from), bytes);
+    } else {
+      device.finish();
+      device.download(nullptr, to, static_cast<gpu::Address>(from), bytes);
+    }
+    return FERRULE_OK;
+  });
+}
+
+ferrule_status ferrule_private_allocate(const DLTensor* layout, DLManagedTensorVersioned** tensor,
+                                        char** message) {
+  return guarded(message, [&] {
+    for (int axis = 0; axis < layout->ndim; ++axis) {
+      if (layout->shape[axis] >= 0 && layout->strides[axis] >= 0) continue;
+      throw Failure(FERRULE_INVALID_ARGUMENT, "no size or stride may be negative, but they are ",
+                    sizesOf(*layout), " and ", stridesOf(*layout));
+    }
+    *tensor = allocateTensor(*layout).release();
+    return FERRULE_OK;
+  });
+}
+
+ferrule_status ferrule_private_memory(int trim, int64_t* held, int64_t* spare, char** message) {
+  return guarded(message, [&] {
+    gpu::Device& device = gpu::Device::holding({kDLExtDev, 0});
+    if (trim != 0) device.spares().trim();
+    *held = device.allocatedBytes();
+    *spare = device.spares().bytes();
+    return FERRULE_OK;
   });
 }
 

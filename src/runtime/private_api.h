@@ -37,6 +37,30 @@ FERRULE_API ferrule_status ferrule_private_time_tasks(ferrule_instance* instance
                                                       const ferrule_options* options,
                                                       char** message);
 
+/// Describes a device of "opencl" or "cuda", or with an index of -1 the default one: its label,
+/// a newline, and its limits as the compiler takes them. Free the text like a message.
+FERRULE_API ferrule_status ferrule_private_device(const char* api, int32_t index, char** text,
+                                                  char** message);
+
+/// Chooses the device of the store's programs for GPUs, before the first is prepared.
+FERRULE_API void ferrule_private_use_device(ferrule_store* store, int32_t index);
+
+enum class ferrule_private_direction : uint8_t { Upload, Download, Within };
+
+/// Copies to, from or within a device's memory. A download first waits for all of its work.
+FERRULE_API ferrule_status ferrule_private_transfer(DLDevice place,
+                                                    ferrule_private_direction direction, void* to,
+                                                    void* from, int64_t bytes, char** message);
+
+/// An unfilled tensor of this layout, on its device. Free it like an output.
+FERRULE_API ferrule_status ferrule_private_allocate(const DLTensor* layout,
+                                                    DLManagedTensorVersioned** tensor,
+                                                    char** message);
+
+/// The bytes that the default OpenCL device holds, and those of them that only wait to be reused.
+FERRULE_API ferrule_status ferrule_private_memory(int trim, int64_t* held, int64_t* spare,
+                                                  char** message);
+
 /// The processors that a container's quota pays for, or 0 if there is none.
 FERRULE_API int32_t ferrule_private_quota();
 

@@ -93,9 +93,10 @@ struct Growing {
 };
 
 struct Operand {
-  enum class Space : uint8_t { Input, Output, Weight, Prepared, Arena, Growing };
+  /// A GPU's programs have no arena. Only they pass numbers, and the place for a kernel's failure.
+  enum class Space : uint8_t { Input, Output, Weight, Prepared, Arena, Growing, Number, Status };
   Space space = Space::Arena;
-  uint32_t index = 0;  ///< for Arena, the SizeRef of a byte offset
+  uint32_t index = 0;  ///< for Arena, the SizeRef of a byte offset; for Number, of the value
 };
 
 /// Steps run in order; each starts when the one before has finished.
@@ -110,7 +111,7 @@ struct Step {
   Kind kind = Kind::Kernel;
   uint32_t function = 0;  ///< position in `Image::entries`
   std::vector<Operand> operands;
-  SizeRef tasks = 0;  ///< may be 0
+  SizeRef tasks = 0;  ///< may be 0; on a GPU, groups of threads
   std::string label;  ///< for profiles
   uint32_t argument = 0;
 };
@@ -129,9 +130,10 @@ struct Entry {
   std::vector<Growing> growing;
 };
 
-/// Code and constants for one instruction set, to be mapped at a page boundary.
+/// Code and constants for one instruction set, to be mapped at a page boundary. For a GPU, the
+/// bytes are a `gpu::Code`, and the entries are 0.
 struct Image {
-  std::string isa;  ///< "avx2", "avx512" or "neon"
+  std::string isa;  ///< "avx2", "avx512", "neon", "opencl" or "cuda"
   std::vector<uint8_t> bytes;
   std::vector<uint64_t> entries;  ///< the offset of each function
 };

@@ -7,6 +7,7 @@
 
 #include "runtime/encoding.h"
 #include "runtime/failure.h"
+#include "runtime/gpu/code.h"
 #include "runtime/kernel_abi.h"
 #include "runtime/program.h"
 #include "runtime/verify.h"
@@ -37,6 +38,9 @@ void fields(auto& io, Is<Program> auto& x) {
 
 namespace {
 
+/// A GPU's programs have operands that the first version lacks.
+constexpr uint32_t kGpuVersion = 2;
+
 struct Header {
   std::array<char, 8> magic = {'f', 'e', 'r', 'r', 'p', 'r', 'o', 'g'};
   uint32_t formatVersion = 1;
@@ -50,10 +54,10 @@ void checkHeader(const Header& header, std::span<const uint8_t> body) {
   if (header.magic != ours.magic) {
     throw Failure(FERRULE_BAD_PROGRAM, "the bytes are not a Ferrule program");
   }
-  if (header.formatVersion != ours.formatVersion ||
+  if ((header.formatVersion != ours.formatVersion && header.formatVersion != kGpuVersion) ||
       header.kernelAbiVersion != ours.kernelAbiVersion) {
     throw Failure(FERRULE_BAD_PROGRAM, "the program has version ", header.formatVersion, ".",
-                  header.kernelAbiVersion, ", but this runtime reads ", ours.formatVersion, ".",
+                  header.kernelAbiVersion, ", but this runtime reads up to ", kGpuVersion, ".",
                   ours.kernelAbiVersion, "; compile it again");
   }
   if (header.bodyBytes != body.size()) {
@@ -73,7 +77,8 @@ std::vector<uint8_t> serialize(const Program& program) {
   writer(program);
   if (!program.remnants.empty()) writer(program.remnants);
   const auto body = std::span(writer.bytes).subspan(sizeof(Header));
-  const Header header{.bodyBytes = body.size(), .checksum = checksum(body)};
+  Header header{.bodyBytes = body.size(), .checksum = checksum(body)};
+  if (gpu::isApi(program.image.isa)) header.formatVersion = kGpuVersion;
   std::memcpy(writer.bytes.data(), &header, sizeof(Header));
   return std::move(writer.bytes);
 }

@@ -57,14 +57,14 @@ int64_t valueOf(const SizeOp& op, const Sizes& sizes) {
   return op.a;
 }
 
-void checkTypes(const Entry& entry, Inputs inputs) {
+void checkTypes(const Entry& entry, Inputs inputs, bool isForGpu) {
   if (inputs.size() != entry.inputs.size()) {
     throw Failure(FERRULE_INVALID_ARGUMENT, "expected ", entry.inputs.size(),
                   entry.inputs.size() == 1 ? " tensor" : " tensors", ", got ", inputs.size());
   }
   for (size_t index = 0; index < inputs.size(); ++index) {
     const TensorSpec& spec = entry.inputs[index];
-    checkReadable(inputs[index], subjectOf(spec));
+    checkReadable(inputs[index], subjectOf(spec), isForGpu);
     checkType(inputs[index], spec.type, spec.sizes.size(), subjectOf(spec));
   }
 }
@@ -123,7 +123,7 @@ void Sizes::evaluate(std::span<const SizeOp> operations) {
   }
 }
 
-Signature::Signature(const Entry& entry) : entry_(&entry) {
+Signature::Signature(const Entry& entry, bool isForGpu) : entry_(&entry), isForGpu_(isForGpu) {
   std::vector<bool> found(entry.symbols.size());
   for (size_t id = 0; id < found.size(); ++id) {
     found[id] = entry.symbols[id].measured;
@@ -254,7 +254,7 @@ bool Signature::chooseStrides(Inputs inputs, bool padded, Sizes& sizes) const {
 }
 
 Mismatch Signature::match(Inputs inputs, int threads, Sizes& sizes) const {
-  checkTypes(*entry_, inputs);
+  checkTypes(*entry_, inputs, isForGpu_);
   if (auto mismatch = readSymbols(inputs, threads, sizes)) return mismatch;
   sizes.evaluate(entry_->sizes);
   if (auto mismatch = matchSizes(*entry_, inputs, sizes)) return mismatch;

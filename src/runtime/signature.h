@@ -31,7 +31,7 @@ using Mismatch = std::optional<Failure>;
 class Signature {
  public:
   /// The entry must be verified, and must outlive this.
-  explicit Signature(const Entry& entry);
+  explicit Signature(const Entry& entry, bool isForGpu = false);
 
   const Entry& entry() const { return *entry_; }
 
@@ -64,6 +64,7 @@ class Signature {
   Mismatch matchStrideSymbols(std::span<const DLTensor> inputs) const;
 
   const Entry* entry_;
+  bool isForGpu_;
   std::vector<Source> fromSizes_;
   std::vector<Source> fromStrides_;
   std::vector<size_t> measured_;

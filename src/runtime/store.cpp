@@ -110,11 +110,8 @@ std::optional<std::span<const std::byte>> Store::packing(const std::string& key)
   return std::span(static_cast<const std::byte*>(found->second.data), found->second.bytes);
 }
 
-std::vector<void*> Store::findWeights(const Program& program,
-                                      std::span<const WeightUse> uses) const {
-  const bool packed = std::ranges::all_of(
-      program.prepared, [&](const Prepared& buffer) { return prepared_.contains(buffer.key); });
-  const WeightUse needed = packed ? WeightUse::Always : WeightUse::ToPrepare;
+std::vector<void*> Store::findWeights(const Program& program, std::span<const WeightUse> uses,
+                                      WeightUse needed) const {
   std::vector<void*> addresses;
   std::vector<std::string_view> unbound;
   for (size_t index = 0; index < uses.size(); ++index) {
@@ -160,11 +157,19 @@ void Store::prepareMissing(std::span<const Prepared> buffers, Constants constant
   preparedBytes_ += bytes;
 }
 
+std::vector<void*> Store::originals(const Program& program) {
+  const std::scoped_lock lock(mutex_);
+  return findWeights(program, weightUses(program), WeightUse::ToPrepare);
+}
+
 Constants Store::resolve(const Program& program,
                          const std::function<void(const Constants&)>& fill) {
   const std::scoped_lock lock(mutex_);
   const std::vector<WeightUse> uses = weightUses(program);
-  Constants constants{findWeights(program, uses), {}};
+  const bool packed = std::ranges::all_of(
+      program.prepared, [&](const Prepared& buffer) { return prepared_.contains(buffer.key); });
+  const WeightUse needed = packed ? WeightUse::Always : WeightUse::ToPrepare;
+  Constants constants{findWeights(program, uses, needed), {}};
   prepareMissing(program.prepared, constants, fill);
   for (const Prepared& wanted : program.prepared) {
     const Buffer& buffer = prepared_.at(wanted.key);

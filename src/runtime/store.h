@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/gpu/residents.h"
 #include "runtime/os.h"
 #include "runtime/program.h"
 #include "runtime/workspace.h"
@@ -50,7 +51,11 @@ class Store {
   /// that only "prepare" reads need not be bound.
   Constants resolve(const Program& program, const std::function<void(const Constants&)>& fill);
 
-  size_t preparedBytes() const { return preparedBytes_; }
+  /// Checks the weights of a GPU's program, and returns their addresses in main memory.
+  std::vector<void*> originals(const Program& program);
+  gpu::Residents& residents() { return residents_; }
+
+  size_t preparedBytes() const { return preparedBytes_ + residents_.preparedBytes(); }
   WorkspacePool& workspaces() { return workspaces_; }
 
  private:
@@ -66,7 +71,8 @@ class Store {
     uint64_t bytes = 0;
   };
 
-  std::vector<void*> findWeights(const Program& program, std::span<const WeightUse> uses) const;
+  std::vector<void*> findWeights(const Program& program, std::span<const WeightUse> uses,
+                                 WeightUse needed) const;
   void prepareMissing(std::span<const Prepared> buffers, Constants constants,
                       const std::function<void(const Constants&)>& fill);
 
@@ -75,6 +81,7 @@ class Store {
   std::map<std::string, Buffer> prepared_;
   std::vector<os::Pages> blocks_;
   std::atomic<size_t> preparedBytes_ = 0;
+  gpu::Residents residents_;
   WorkspacePool workspaces_;
 };
 

@@ -8,23 +8,23 @@ namespace {
 /// No memory lies below this. Torch gives a view of a tensor without memory its offset as address.
 constexpr uintptr_t kLowestAddress = 65536;
 
-std::string deviceName(DLDevice device) {
-  if (device.device_type == kDLCUDA) return toText("cuda:", device.device_id);
-  return toText("DLPack device type ", static_cast<int>(device.device_type));
-}
-
-/// Pinned memory is main memory too.
-bool isMainMemory(DLDevice device) {
-  return device.device_type == kDLCPU || device.device_type == kDLCUDAHost ||
-         device.device_type == kDLROCMHost;
-}
-
 template <typename... Parts>
 [[noreturn]] void refuse(const Subject& subject, const Parts&... parts) {
   throw Failure(FERRULE_INVALID_ARGUMENT, subject, ": ", parts...);
 }
 
 }  // namespace
+
+std::string deviceName(DLDevice device) {
+  if (device.device_type == kDLCUDA) return toText("cuda:", device.device_id);
+  return toText("DLPack device type ", static_cast<int>(device.device_type));
+}
+
+bool isMisaligned(const DLTensor& tensor) {
+  const int bits = tensor.dtype.code == kDLComplex ? tensor.dtype.bits / 2 : tensor.dtype.bits;
+  const uintptr_t address = reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset;
+  return (address & (std::max(bits / 8, 1) - 1)) != 0 && !isEmpty(tensor);
+}
 
 void appendText(std::string& text, const Subject& subject) {
   text.append(subject.role).append(" '").append(subject.name).append("'");
@@ -64,8 +64,8 @@ std::vector<int64_t> stridesOf(const DLTensor& tensor) {
   return strides;
 }
 
-void checkReadable(const DLTensor& tensor, const Subject& subject) {
-  if (!isMainMemory(tensor.device)) {
+void checkReadable(const DLTensor& tensor, const Subject& subject, bool orOnGpu) {
+  if (!orOnGpu && !isMainMemory(tensor.device)) {
     refuse(subject, "expected device cpu, got ", deviceName(tensor.device));
   }
   if (tensor.ndim < 0 || (tensor.ndim > 0 && tensor.shape == nullptr)) {

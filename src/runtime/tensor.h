@@ -50,8 +50,19 @@ bool hasStrides(const DLTensor& tensor, const auto& expected) {
   return true;
 }
 
-/// Throws Failure unless the tensor is well formed and in main memory. All else here assumes so.
-void checkReadable(const DLTensor& tensor, const Subject& subject);
+/// Pinned memory is main memory too.
+inline bool isMainMemory(DLDevice device) {
+  return device.device_type == kDLCPU || device.device_type == kDLCUDAHost ||
+         device.device_type == kDLROCMHost;
+}
+
+std::string deviceName(DLDevice device);
+
+bool isMisaligned(const DLTensor& tensor);
+
+/// Throws Failure unless the tensor is well formed, which all else here assumes, and in main
+/// memory.
+void checkReadable(const DLTensor& tensor, const Subject& subject, bool orOnGpu = false);
 
 /// Throws Failure unless the tensor has this type and rank. Any address will do: weights mapped
 /// from a safetensors file can be misaligned, and x86-64 and AArch64 read them all the same.

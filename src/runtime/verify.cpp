@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "runtime/failure.h"
+#include "runtime/gpu/code.h"
 
 namespace ferrule::runtime {
 namespace {
@@ -38,6 +39,7 @@ void verifySizes(const Entry& entry) {
 }
 
 size_t countOf(Operand::Space space, const Entry& entry, const Program& program) {
+  const bool isForGpu = gpu::isApi(program.image.isa);
   switch (space) {
     case Operand::Space::Input:
       return entry.inputs.size();
@@ -48,7 +50,11 @@ size_t countOf(Operand::Space space, const Entry& entry, const Program& program)
     case Operand::Space::Prepared:
       return program.prepared.size();
     case Operand::Space::Arena:
-      return entry.sizes.size();
+      return isForGpu ? 0 : entry.sizes.size();
+    case Operand::Space::Number:
+      return isForGpu ? entry.sizes.size() : 0;
+    case Operand::Space::Status:
+      return isForGpu ? 1 : 0;
     case Operand::Space::Growing:
       return entry.growing.size();
   }
@@ -59,6 +65,7 @@ void verifyAction(const Step& step, const Entry& entry) {
   expect(step.kind <= Step::Kind::End, "a step is of an unknown kind");
   if (step.kind == Step::Kind::Kernel) return;
   expect(!step.operands.empty(), "a step has no operand to act on");
+  expect(step.operands.back().space < Operand::Space::Number, "a step acts on no buffer");
   if (step.kind != Step::Kind::Measure) {
     return expectBelow(step.argument, entry.steps.size() + 1, "step");
   }

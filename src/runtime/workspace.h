@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/executor.h"
+#include "runtime/gpu/workspace.h"
 #include "runtime/os.h"
 #include "runtime/signature.h"
 
@@ -34,6 +35,7 @@ struct Workspace {
   std::vector<std::optional<void*>> outputs;  ///< those allocated so far
   std::vector<void*> operands;
   std::vector<Launch> launches;
+  gpu::Workspace device;
 };
 
 /// Holds as many workspaces as there have been calls at once. It takes no lock, so that a fork

@@ -31,6 +31,7 @@ def parser():
     add("--slice", type=int, metavar="N", help="run only N pairs of an entry and a dtype")
     add("--seed", type=int, default=0, help="decides what --samples and --slice choose")
     add("--dynamic", action="store_true", help="compile with dynamic_shapes=True")
+    add("--target", default="cpu", help="as for ferrule.optimize, or 'device' for eager on it")
     statuses = (NATIVE, REFUSED, UNCAPTURABLE, WRONG)
     add("--status", nargs="+", choices=statuses, help="run again what last had such a status")
     add("--fresh", action="store_true", help="run again what this build has run already")
@@ -87,11 +88,13 @@ def main(arguments=None):
         parser().error("--page needs every result; run the selection first, without it")
     if options.page and options.dynamic:
         parser().error("--page reports on fixed sizes; leave out --dynamic")
+    if options.page and options.target != "cpu":
+        parser().error("--page reports on the cpu; leave out --target")
     if options.jobs < 1:
         parser().error("--jobs must be at least 1")
     from tests.conformance import database  # slow, so after the checks
 
-    store = Store(options.results, build_key())
+    store = Store(options.results, build_key() + options.target.removeprefix("cpu"))
 
     def is_usable(record):
         same_samples = (record["limit"], record["seed"]) == (options.samples, options.seed)
@@ -105,6 +108,7 @@ def main(arguments=None):
     jobs = [entry.Job(*pair, *settings) for pair in pairs if pair not in known]
     print(f"{len(jobs)} to run, {len(pairs) - len(jobs)} kept from {options.results}", flush=True)
     warm_up(exports=options.samples is None)
+    trial.target = options.target  # only now, since a driver would not survive the fork
     finished = workers.run_all(jobs, database.samples, options.jobs, options.timeout)
     tqdm.monitor_interval = 0  # its thread would not survive a fork
     for job, steps in tqdm(finished, total=len(jobs), disable=None, leave=False):

@@ -35,7 +35,7 @@ class Sample:
             for tensor in self._tensors
         )
 
-    def function(self, wide=False):
+    def function(self, wide=False, device=None):
         operator, structure = self.operator, self._structure
         others = {place: _wider(leaf) if wide else leaf for place, leaf in self._others.items()}
 
@@ -44,6 +44,8 @@ class Sample:
             places = range(structure.num_leaves)
             leaves = [others[place] if place in others else next(rest) for place in places]
             args, kwargs = pytree.tree_unflatten(leaves, structure)
+            if device is not None and "device" in kwargs:
+                kwargs["device"] = device
             return operator(*args, **kwargs)
 
         return call

@@ -10,11 +10,13 @@ from ferrule import _compat
 from ferrule._errors import summary
 from ferrule._tolerance import Reference
 from tests.conformance import randomness
+from tests.conformance.on_device import OnDevice
 from tests.conformance.unspecified import specified
 
 NATIVE, REFUSED, UNCAPTURABLE, WRONG = "native", "refused", "uncapturable", "wrong"
 INVALID = "invalid"  # eager itself raises
 FLOAT64_TOLERANCE = 1e-8  # below float32's rounding, so that computing in float32 is noticed
+target = "cpu"  # for all trials of this process
 
 
 class Outcome(NamedTuple):
@@ -96,7 +98,11 @@ class _Run:
 
 
 def _compare(name, dtype, sample, eager, dynamic):
-    compiled = ferrule.optimize(sample.function(), sample.tensors(), dynamic_shapes=dynamic or None)
+    if target == "device":
+        compiled = OnDevice(sample.function(device="ferrule"))
+    else:
+        options = {"dynamic_shapes": dynamic or None, "target": target}
+        compiled = ferrule.optimize(sample.function(), sample.tensors(), **options)
     actual, expected = _Run(name, sample, compiled, sample.tensors()), eager(False)
     if actual.observations.keys() != expected.observations.keys():
         return Outcome(WRONG, "the results are nested differently")

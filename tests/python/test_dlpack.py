@@ -100,7 +100,7 @@ def test_a_capsule_is_consumed_once_and_deleted_once(kind, version):
     ("changes", "cause"),
     [
         ({"version": (2, 0)}, "of DLPack 2, but Ferrule reads DLPack 1"),
-        ({"device": (2, 0)}, "device type 2"),
+        ({"device": (8, 0)}, "device type 8"),
         ({"dtype": (2, 32, 4, 0)}, "not supported"),
         ({"ndim": -1}, "rank -1"),
         ({"shape": (ctypes.c_int64 * 1)(-3)}, "size of -3"),

@@ -122,7 +122,7 @@ def test_index_out_of_range_raises():
         fast(torch.tensor([0, 4]))
 
 
-@pytest.mark.parametrize("option", [{"target": "cuda"}, {"precision": "int4"}])
+@pytest.mark.parametrize("option", [{"target": "metal"}, {"precision": "int4"}])
 def test_options_that_do_not_exist_yet_are_refused(option):
     message = f"{next(iter(option))}=.* is not available"
     with pytest.raises(ferrule.Error, match=message):

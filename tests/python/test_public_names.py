@@ -14,12 +14,13 @@ from ferrule._commands.main import main
 FUNCTIONS = {
     "accelerate": lambda model, *, fallback=False, target="cpu", precision=None, tune=False: None,
     "decelerate": lambda model: None,
-    "explain": lambda model, args, kwargs=None, *, html=None, dump=None, precision=None: None,
+    "enable_device": lambda: None,
+    "explain": lambda model, args, kwargs=None, *, html=None, dump=None, precision=None, target="cpu": None,  # noqa: E501
     "kernel": lambda fn, args, kwargs=None: None,
     "load": lambda path, *, threads=None, weights=None, check_weights=True: None,
     "optimize": lambda model, args, kwargs=None, *, dynamic_shapes=None, fallback=False, target="cpu", precision=None, tune=False: None,  # noqa: E501
     "register_lowering": lambda op: None,
-    "verify": lambda model, args, kwargs=None, *, precision=None: None,
+    "verify": lambda model, args, kwargs=None, *, precision=None, target="cpu": None,
     "write_weights": lambda path, weights: None,
     "Kernel.register": lambda self, name: None,
     "LoadedModel.reset": lambda self: None,
@@ -32,7 +33,7 @@ OTHERS = """Error UnsupportedError Kernel.writes LoadedModel.state
     SparseArrays.layout SparseArrays.shape SparseArrays.arrays SparseArrays.coalesced
     Tuning.gain"""
 OPTIONS = {
-    "compile": "-o --output --isa --precision --tune",
+    "compile": "-o --output --isa --target --precision --tune",
     "inspect": "--json --weights --graph",
     "run": """-o --output --written --save-state --load-state -w --weights --trust-weights
         -t --threads --seed -r --repeat -d --describe --json --version""",

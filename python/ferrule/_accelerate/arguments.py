@@ -10,7 +10,7 @@ import enum
 import functools
 import types
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -44,7 +44,7 @@ class Call:
 
     def integers(self) -> list[tuple[str, int]]:
         """The attributes that could become counters."""
-        objects = (x for x in self.objects if _category(type(x)) == _OBJECT)
+        objects = (x for x in self.objects if _category(cast(type, type(x))) == _OBJECT)
         return [
             (name, value)
             for x in objects

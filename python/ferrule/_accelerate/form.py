@@ -55,6 +55,7 @@ class Form:
         ]
         model = Model(self._trace, frozen.weights, frozen.state, frozen.lowerings)
         model.precision, model.tuner = frozen.options.precision, frozen.options.tuner
+        model.target = frozen.options.target
         self._specializer = _Specializer(model, Contract(labels, call.leaves, dims), frozen)
 
     def run(self, call: Call, finish: Callable[[Any], Any] | None) -> Any:

@@ -7,6 +7,7 @@ import torch
 from ferrule import _locks, _lowering
 from ferrule._packing import Packings
 from ferrule._snapshot import Snapshot
+from ferrule._target import Target
 from ferrule._tuning.tuner import Tuner
 from ferrule._weights import Weights
 
@@ -15,6 +16,7 @@ class Options(NamedTuple):
     fallback: bool
     precision: str | None
     tuner: Tuner | None
+    target: Target
 
 
 class Frozen:
@@ -23,7 +25,7 @@ class Frozen:
         snapshot = Snapshot(model, self.weights.snapshot)
         self.state = snapshot.state
         self.twins = dict(zip(map(id, model.modules()), snapshot.model.modules(), strict=False))
-        self.packings = Packings()
+        self.packings = Packings(options.target)
         self.packings.drops_originals = True
         self.lowerings = _lowering.registered()
         self.lock = _locks.RLock()

@@ -16,6 +16,7 @@ from ferrule._accelerate.accelerator import Accelerator
 from ferrule._accelerate.frozen import Options
 from ferrule._errors import Error
 from ferrule._exposed import Exposing
+from ferrule._target import Target
 from ferrule._tuning.tuner import Tuner
 from ferrule._variant import MISS
 
@@ -41,7 +42,8 @@ def accelerate(
     _options.check(fallback=fallback, target=target, precision=precision, tune=tune)
     _check_type(model)
     parts = dict.fromkeys(_compat_transformers.models_in(model)) or [model]
-    options = Options(fallback, precision, Tuner.of(tune, expects_more=True))
+    chosen = Target.of(target, model.parameters(), precision)
+    options = Options(fallback, precision, Tuner.of(tune, expects_more=True), chosen)
     accelerators = [Accelerator(part, options) for part in parts]
     for module in (entry for accelerator in accelerators for entry in accelerator.entries):
         if isinstance(module, Exposing | torch.jit.ScriptModule):

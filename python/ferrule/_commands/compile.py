@@ -26,6 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"of {', '.join(_INSTRUCTION_SETS)}; by default, all of this architecture",
     )
     parser.add_argument(
+        "--target",
+        default="cpu",
+        help="cpu, opencl or cuda, or one device such as opencl:1; beside a GPU's code, the file "
+        "holds the CPU's only with --isa",
+    )
+    parser.add_argument(
         "--precision",
         choices=("bf16", "int8"),
         help="of the products with weights; by default, the model's own",
@@ -63,7 +69,11 @@ def main(options: argparse.Namespace) -> int:
     program = exported.load(source, runs_example=bool(options.tune))
     try:
         fast = optimize(
-            program, *program.example_inputs, precision=options.precision, tune=options.tune
+            program,
+            *program.example_inputs,
+            target=options.target,
+            precision=options.precision,
+            tune=options.tune,
         )
     except UnsupportedError as error:  # its advice is about arguments of `optimize`
         raise Error(f"{source}: {describe(error._causes)}") from None

@@ -52,8 +52,10 @@ def _examine() -> Report:
         problems.append("this CPU has none of AVX2, AVX-512 and NEON, and Ferrule needs one")
     if report["cache"] and report["cache"]["limit"] and not report["cache"]["writable"]:
         problems.append("the cache cannot be written; set FERRULE_CACHE_DIR to another folder")
+    report["absent_targets"] = {}
+    for api in ("opencl", "cuda"):
+        report["devices"] += _gpus(api, report["absent_targets"])
     if util.find_spec("torch") is not None:
-        report["devices"] += attempt("listing the devices", _accelerators) or []
         report["compiles"] = bool(attempt("compiling a small model", _compile_something))
         report["drift"] = attempt("comparing the operators", _drifted)
     if refused := sum(item["effect"] == "refused" for item in report["drift"] or ()):
@@ -97,11 +99,16 @@ def _cpu() -> Report:
     }
 
 
-def _accelerators() -> list[str]:
-    import torch
-
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return [f"cuda:{index} {torch.cuda.get_device_name(index)}" for index in range(count)]
+def _gpus(api: str, absent: dict[str, str]) -> list[str]:
+    """The label of each device. If there is none, `absent` gets the reason."""
+    labels: list[str] = []
+    try:
+        while True:
+            labels.append(_native.device(api, len(labels))[0])
+    except _native.Error as error:
+        if not labels:
+            absent[api] = str(error)
+    return labels
 
 
 def _compile_something() -> bool:
@@ -152,7 +159,8 @@ def _paragraphs(report: Report) -> Iterator[str]:
         ["CPU", f"{cpu['name']}, {cpu['processors']} available"],
         ["features", " ".join(cpu["features"])],
         ["instruction sets", ", ".join(cpu["instruction_sets"]) or "none"],
-        *(["device", x + " (not a target)" * (x != "cpu")] for x in report["devices"]),
+        *(["device", label] for label in report["devices"]),
+        *(["no device", reason] for reason in report["absent_targets"].values()),
     ]
     if cache is not None:
         count = cache["programs"]

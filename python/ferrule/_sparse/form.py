@@ -93,7 +93,7 @@ def build(
             arrays[0],
             arrays[1],
             sizes,
-            device=_CPU,
+            device=_device_of(arrays[-1]),
             check_invariants=False,
             is_coalesced=form.coalesced,
         )
@@ -104,9 +104,13 @@ def build(
         values,
         sizes,
         layout=form.layout,
-        device=_CPU,
+        device=_device_of(values),
         check_invariants=False,
     )
+
+
+def _device_of(values: torch.Tensor) -> torch.device:
+    return values.device if values.is_cuda else _CPU
 
 
 def map_arrays(

@@ -64,7 +64,8 @@ class LoadedModel:
         try:
             if library == "torch":
                 torch = arrays.torch_tensors()
-                outputs = runner.run(inputs, torch.HOST, 0 if self._threads else torch.threads())
+                host = torch.CUDA_HOST if self.instruction_set == "cuda" else torch.HOST
+                outputs = runner.run(inputs, host, 0 if self._threads else torch.threads())
                 if ports.written:
                     torch.mark_written(inputs[index] for index in ports.written)
             else:

@@ -1,12 +1,13 @@
 """What a loaded model needs of torch. It is imported only once a torch tensor has been seen."""
 
+import functools
 import os
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import torch
 
-from ferrule import _compat_observers, _native
+from ferrule import _compat_devices, _compat_observers, _native
 from ferrule._errors import Error
 from ferrule._sparse.form import LAYOUTS, arrays_of, malformed
 from ferrule._stored.arrays import SparseArrays, seen_as
@@ -24,15 +25,22 @@ def _no_allocator(dtype: str) -> NoReturn:
     raise AssertionError("a runner allocates its own results")
 
 
-# Not the host of compiled modules, whose import brings in all of torch's tracing.
-HOST = _native.Host(
+@functools.cache
+def _default_gpu() -> torch.device:
+    return torch.device(_native.device("cuda", -1)[0].partition(" ")[0])
+
+
+# Not the hosts of compiled modules, whose import brings in all of torch's tracing.
+_new_host = functools.partial(
+    _native.Host,
     allocator=_no_allocator,
-    export=lambda tensor: _resolved(tensor).__dlpack__(),
+    export=lambda tensor: _compat_devices.export(_resolved(tensor)),
     is_lazy=torch.Tensor.is_neg,
     is_conjugate=torch.Tensor.is_conj,
     thread_library=os.path.join(os.path.dirname(torch.__file__), "lib", "libtorch_cpu.so"),
     offset=torch.Tensor.storage_offset,
 )
+HOST, CUDA_HOST = _new_host(), _new_host(stream=_compat_devices.stream_of(_default_gpu))
 threads = torch.get_num_threads
 
 
@@ -82,7 +90,8 @@ def dense(tensor: _native.Tensor) -> torch.Tensor:
 
 
 def sparse(parts: SparseArrays) -> torch.Tensor:
-    options: dict[str, Any] = {"size": parts.shape, "device": "cpu", "check_invariants": False}
+    options: dict[str, Any] = {"size": parts.shape, "check_invariants": False}
+    options["device"] = parts.arrays[-1].device
     if parts.layout == "coo":
         return torch.sparse_coo_tensor(*parts.arrays, is_coalesced=parts.coalesced, **options)
     return torch.sparse_compressed_tensor(*parts.arrays, layout=_LAYOUTS[parts.layout], **options)

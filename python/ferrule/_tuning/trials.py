@@ -47,9 +47,7 @@ class Trials:
         self._threads = torch.get_num_threads()
         self._originals = {position: inputs[position].detach() for position in written}
         self._inputs = [
-            torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="cpu")
-            if position in written
-            else x
+            x.new_empty_strided(x.shape, x.stride()) if position in written else x
             for position, x in enumerate(inputs)
         ]
         expected = self._results(default)
@@ -82,4 +80,4 @@ class Trials:
     def _results(self, program: _native.Program) -> dict[int, Any]:
         outputs = program.run(self._fresh(), self._threads)
         writes = [self._inputs[position].clone() for position in self._originals]
-        return dict(enumerate([*outputs, *writes]))
+        return {place: x.cpu() for place, x in enumerate([*outputs, *writes])}

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ferrule import _cache, _compile, _native
+from ferrule import _cache, _native
 from ferrule._progress import Progress
 from ferrule._tuning import knobs
 from ferrule._tuning.records import Records
@@ -61,14 +61,14 @@ class Tuner:
     def choose(
         self,
         graph: str,
+        isa: str,
         store: _native.Store,
         inputs: Sequence[Any],
         written: Collection[int],
         progress: Progress,
     ) -> str:
         """The choices to compile with. The store must hold the graph's packed weights."""
-        start, isa = time.monotonic(), _compile.best_for(graph)
-        threads = torch.get_num_threads()
+        start, threads = time.monotonic(), torch.get_num_threads()
 
         @functools.lru_cache(maxsize=2)
         def program(choices: str) -> _native.Program:

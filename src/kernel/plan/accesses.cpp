@@ -44,6 +44,7 @@ void Accesses::visit(Value value, const std::vector<Expr>& index, const Expr& re
     positions_.push_back(atIndex({position->value}, index).front());
   } else if (const auto* reduce = value->as<prim::Reduce>()) {
     const Shape folded(operands[0]->sizes().end() - reduce->axes, operands[0]->sizes().end());
+    terms_ = std::max(terms_, generousHint(product(folded), 128));
     std::vector<Expr> inner = index;
     for (const Expr& variable : names_.fresh(folded)) {
       inner.push_back(variable);

@@ -33,6 +33,8 @@ class Accesses {
   bool reduces() const { return !folded_.empty(); }
   /// Whether the main read is densest along an axis that is folded away.
   bool reducesAlongMemory() const;
+  /// Typically, the terms of the longest reduction; 1 if there is none.
+  int64_t terms() const { return terms_; }
   /// Roughly, the operations per element.
   Expr cost() const { return cost_; }
 
@@ -46,6 +48,7 @@ class Accesses {
   std::vector<Expr> positions_;
   std::vector<Expr> folded_;
   Expr cost_ = 1;
+  int64_t terms_ = 1;
   std::set<std::pair<int, std::vector<Expr>>> seen_;
 };
 

@@ -126,4 +126,25 @@ std::vector<bool> chooseStored(const Graph& graph, const std::vector<Known>& kno
   return Chooser(graph, known).run();
 }
 
+void limitReads(const Graph& graph, size_t most, std::vector<bool>& stored) {
+  std::vector<std::set<int>> reads(graph.nodes.size());
+  for (const auto& node : graph.nodes) {
+    std::set<int>& own = reads[node->id];
+    for (;;) {
+      own.clear();
+      for (const Value operand : node->operands) {
+        if (stored[operand->id]) own.insert(operand->id);
+        if (!stored[operand->id]) own.insert(reads[operand->id].begin(), reads[operand->id].end());
+      }
+      if (own.size() <= most) break;
+      const auto saving = [&](Value value) {
+        return stored[value->id] ? 0 : reads[value->id].size();
+      };
+      const Value widest = std::ranges::max(node->operands, {}, saving);
+      if (saving(widest) <= 1) break;
+      stored[widest->id] = true;
+    }
+  }
+}
+
 }  // namespace ferrule::kernel

@@ -32,6 +32,25 @@ std::vector<Expr> with(std::vector<Expr> exprs, const Expr& variable, const Expr
   return exprs;
 }
 
+std::vector<Expr> atStep(std::vector<Expr> exprs, const std::vector<Expr>& loops,
+                         const Expr& step) {
+  const std::vector<Expr> positions = unflatten(step, extentsOf(loops));
+  std::map<int, Expr> values;
+  for (size_t i = 0; i < loops.size(); ++i) {
+    if (!loops[i].constant()) values.emplace(idOf(loops[i]), positions[i]);
+  }
+  for (Expr& expr : exprs) expr = expr.substitute(values);
+  return exprs;
+}
+
+Shape extentsOf(const std::vector<Expr>& variables) {
+  Shape extents;
+  for (const Expr& variable : variables) {
+    extents.push_back(variable.constant() ? 1 : extentOf(variable));
+  }
+  return extents;
+}
+
 int64_t typicalStep(const Expr& offset, const Expr& variable) {
   if (variable.constant()) return 0;
   const int id = idOf(variable);

@@ -22,6 +22,10 @@ const Expr& extentOf(const Expr& variable);
 /// The expressions with `value` in place of the variable.
 std::vector<Expr> with(std::vector<Expr> exprs, const Expr& variable, const Expr& value);
 
+/// The expressions at step number `step` of the nested loops over these variables.
+std::vector<Expr> atStep(std::vector<Expr> exprs, const std::vector<Expr>& loops, const Expr& step);
+Shape extentsOf(const std::vector<Expr>& variables);
+
 /// By how much the offset typically changes when the variable grows by one, without the sign.
 int64_t typicalStep(const Expr& offset, const Expr& variable);
 

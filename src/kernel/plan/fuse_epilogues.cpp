@@ -33,7 +33,8 @@ std::optional<std::vector<Expr>> invert(Value anchor, const std::vector<Expr>& v
 
 class Fuser {
  public:
-  explicit Fuser(Plan& plan) : plan_(plan), readers_(plan.buffers.size(), 0) {
+  Fuser(Plan& plan, const Limits& limits)
+      : plan_(plan), limits_(limits), readers_(plan.buffers.size(), 0) {
     for (const Kernel& kernel : plan.kernels) {
       for (const int buffer : buffersRead(plan, kernel)) ++readers_[buffer];
     }
@@ -89,6 +90,7 @@ class Fuser {
         return plan_.storageOf(other.value).buffer == result;
       };
       if (std::ranges::count_if(accesses.reads, sameBuffer) != 1) continue;
+      if (!limits_.allows(plan_, {read.value, kernel.stages})) continue;
       if (auto index = invert(read.value, variables, read.index, names_)) {
         kernel.anchor = read.value;
         kernel.epilogueIndex = std::move(*index);
@@ -100,6 +102,7 @@ class Fuser {
   }
 
   Plan& plan_;
+  const Limits& limits_;
   std::vector<int> readers_;
   std::map<Value, size_t> producers_;
   Variables names_;
@@ -107,6 +110,6 @@ class Fuser {
 
 }  // namespace
 
-void fuseEpilogues(Plan& plan) { Fuser(plan).run(); }
+void fuseEpilogues(Plan& plan, const Limits& limits) { Fuser(plan, limits).run(); }
 
 }  // namespace ferrule::kernel

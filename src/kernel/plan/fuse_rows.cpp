@@ -49,7 +49,7 @@ bool fitsRows(const Plan& plan, const std::vector<Stage>& stages, const Expr& ro
   return longest >= kShortestRow && !provablyLessEqual(rows + 1, kFewestRows);
 }
 
-bool tryToAppend(const Plan& plan, Kernel& group, const Kernel& next) {
+bool tryToAppend(const Plan& plan, const Limits& limits, Kernel& group, const Kernel& next) {
   if (!isPlainLoop(group) || !isPlainLoop(next) || group.prepares != next.prepares) return false;
   if (group.stages.size() >= kMostStages) return false;
   const std::vector<int> read = buffersRead(plan, next);
@@ -59,6 +59,7 @@ bool tryToAppend(const Plan& plan, Kernel& group, const Kernel& next) {
   if (std::ranges::none_of(group.stages, feedsNext)) return false;
   std::vector<Stage> stages = group.stages;
   stages.push_back(next.stages.front());
+  if (!limits.allows(plan, {nullptr, stages})) return false;
   for (const Expr& rows : rowCounts(stages.back())) {
     if (!fitsRows(plan, stages, rows)) continue;
     group.stages = std::move(stages);
@@ -68,31 +69,40 @@ bool tryToAppend(const Plan& plan, Kernel& group, const Kernel& next) {
   return false;
 }
 
-void findLocalBuffers(Plan& plan) {
+void findLocalBuffers(Plan& plan, const Limits& limits) {
   std::vector<int> users(plan.buffers.size(), 0);
   for (const Kernel& kernel : plan.kernels) {
     for (const int buffer : buffersUsed(plan, kernel)) ++users[buffer];
   }
   for (Kernel& kernel : plan.kernels) {
     if (kernel.stages.size() == 1) continue;
+    std::optional<int64_t> room = limits.localBytes;
     for (const Stage& stage : kernel.stages) {
       const int buffer = stage.destination.buffer;
       const bool temporary = plan.buffers[buffer].space == Buffer::Space::Temporary;
-      if (temporary && users[buffer] == 1) kernel.local.insert(buffer);
+      if (!temporary || users[buffer] != 1) continue;
+      if (room) {
+        const auto row = exactDiv(plan.buffers[buffer].elements, kernel.rows);
+        const int64_t bytes =
+            row && row->constant() ? row->offset() * byteSize(stage.value->dtype()) : *room + 1;
+        if (kernel.anchor != nullptr || bytes > *room) continue;
+        *room -= bytes;
+      }
+      kernel.local.insert(buffer);
     }
   }
 }
 
 }  // namespace
 
-void fuseRows(Plan& plan) {
+void fuseRows(Plan& plan, const Limits& limits) {
   std::vector<Kernel> fused;
   for (Kernel& kernel : plan.kernels) {
-    if (fused.empty() || !tryToAppend(plan, fused.back(), kernel))
+    if (fused.empty() || !tryToAppend(plan, limits, fused.back(), kernel))
       fused.push_back(std::move(kernel));
   }
   plan.kernels = std::move(fused);
-  findLocalBuffers(plan);
+  findLocalBuffers(plan, limits);
 }
 
 }  // namespace ferrule::kernel

@@ -101,13 +101,19 @@ const Storage& Plan::storageOf(Value value) const {
   return *found;
 }
 
-Plan makePlan(const Graph& graph) {
+bool Limits::allows(const Plan& plan, const Kernel& kernel) const {
+  return !buffers || buffersUsed(plan, kernel).size() <= *buffers;
+}
+
+Plan makePlan(const Graph& graph, const Limits& limits) {
   const std::vector<Known> known = whenKnown(graph);
-  Plan plan = assignStorage(graph, known, chooseStored(graph, known));
+  std::vector<bool> stored = chooseStored(graph, known);
+  if (limits.buffers) limitReads(graph, *limits.buffers - 1, stored);
+  Plan plan = assignStorage(graph, known, stored);
   keepPrepared(graph, plan);
   std::ranges::stable_partition(plan.kernels, &Kernel::prepares);
-  fuseEpilogues(plan);
-  fuseRows(plan);
+  fuseEpilogues(plan, limits);
+  fuseRows(plan, limits);
   writeInPlace(plan);
   return plan;
 }

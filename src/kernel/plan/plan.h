@@ -65,8 +65,18 @@ struct Plan {
   const Storage& storageOf(Value value) const;
 };
 
+/// What a GPU's kernels cannot exceed.
+struct Limits {
+  /// A kernel's arguments share one kilobyte.
+  std::optional<size_t> buffers = std::nullopt;
+  /// One row of all its local buffers. Their sizes must then be constants.
+  std::optional<int64_t> localBytes = std::nullopt;
+
+  bool allows(const Plan& plan, const Kernel& kernel) const;
+};
+
 /// The graph must have been through the passes, and must outlive the plan.
-Plan makePlan(const Graph& graph);
+Plan makePlan(const Graph& graph, const Limits& limits = {});
 
 /// The buffers that a kernel reads, in an order that depends only on the kernel's structure.
 std::vector<int> buffersRead(const Plan& plan, const Kernel& kernel);

@@ -72,10 +72,13 @@ std::vector<Expr> Elements::indirectIndex(Value access, const std::vector<Expr>&
   return picked;
 }
 
-void Elements::write(const Stage& stage, const std::vector<Expr>& index) {
+Reg Elements::evaluate(const Stage& stage, const std::vector<Expr>& index) {
   const bool computed = stage.defines && stage.value != writer_.kernel.anchor;
-  const Reg result = computed ? compute(stage.value, index) : get(stage.value, index);
-  writer_.store(stage.destination, index, result);
+  return computed ? compute(stage.value, index) : get(stage.value, index);
+}
+
+void Elements::write(const Stage& stage, const std::vector<Expr>& index) {
+  writer_.store(stage.destination, index, evaluate(stage, index));
 }
 
 void Elements::finishAnchor(const std::vector<Expr>& index, Reg result) {
@@ -125,7 +128,10 @@ Reg allocateZeros(Writer& writer, DType dtype, int64_t length) {
 }
 
 int chooseLanes(const Writer& writer, const Expr& extent, int vectors) {
-  const int native = writer.nativeLanes(DType::F32);
+  constexpr int kWidestGpuVector = 16;
+  const Gpu* gpu = writer.gpu();
+  const int native = gpu != nullptr ? gpu->lanes : writer.nativeLanes(DType::F32);
+  if (gpu != nullptr) vectors = native == 1 ? 1 : std::min(vectors, kWidestGpuVector / native);
   const int64_t typical = extent.hint();
   if (!extent.constant())
     return typical >= int64_t{4} * native * vectors ? native * vectors : native;

@@ -19,6 +19,8 @@ class Elements {
   /// The position that element `index` of a Gather or Scatter addresses in its first operand.
   std::vector<Expr> indirectIndex(Value access, const std::vector<Expr>& index);
 
+  /// One element of a stage, unwritten.
+  Reg evaluate(const Stage& stage, const std::vector<Expr>& index);
   /// Writes one element of a stage.
   void write(const Stage& stage, const std::vector<Expr>& index);
   /// Runs the kernel's epilogue on element `index` of its anchor, which is `result`.

@@ -25,7 +25,7 @@ void prefetchLines(Builder& code, Reg first, int64_t lines) {
 }  // namespace
 
 Reg addressOf(Writer& writer, Value dense, const std::vector<Expr>& index) {
-  if (dense->is<prim::Undefined>()) return writer.context();
+  if (dense->is<prim::Undefined>()) return writer.scratch(0, 1);
   return writer.address(writer.plan.storageOf(dense), index);
 }
 

@@ -27,14 +27,6 @@ bool rowHasNoRepeats(Value scatter) {
   return false;
 }
 
-/// Whether key `a` belongs strictly ahead of key `b`.
-Reg precedes(Builder& code, Reg a, Reg b, bool descending) {
-  if (descending) std::swap(a, b);
-  const Reg onlyBIsNan =
-      code.apply(ScalarOp::And, {code.equal(a, a), code.apply(ScalarOp::NotEqual, {b, b})});
-  return code.apply(ScalarOp::Or, {code.less(a, b), onlyBIsNan});
-}
-
 Reg slot(Builder& code, Reg positions, Reg i) {
   return code.offset(positions, i, byteSize(DType::I64));
 }
@@ -64,6 +56,13 @@ void mergeRuns(Builder& code, const Node& sort, Reg keys, Reg from, Reg to, Reg 
 }
 
 }  // namespace
+
+Reg precedes(Builder& code, Reg a, Reg b, bool descending) {
+  if (descending) std::swap(a, b);
+  const Reg onlyBIsNan =
+      code.apply(ScalarOp::And, {code.equal(a, a), code.apply(ScalarOp::NotEqual, {b, b})});
+  return code.apply(ScalarOp::Or, {code.less(a, b), onlyBIsNan});
+}
 
 void scheduleSort(Writer& writer) {
   constexpr int64_t kMostRounds = 62;

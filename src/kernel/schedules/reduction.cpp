@@ -1,3 +1,4 @@
+#include "kernel/gpu/team.h"
 #include "kernel/plan/accesses.h"
 #include "kernel/schedules/elements.h"
 
@@ -27,6 +28,7 @@ class Reduction {
     index.insert(index.end(), variables.begin(), variables.end());
     Domain domain(variables, index, offsetsAlong(variables));
     domain.simplify(writer_.names);
+    if (writer_.team != nullptr) return foldTogether(*writer_.team, domain);
     inner_ = domain.loops.back();
     domain.loops.pop_back();
     const Expr& extent = extentOf(inner_);
@@ -38,13 +40,21 @@ class Reduction {
     const auto body = [&](const std::vector<Expr>& at, const Regs& total) {
       return widens ? foldInRuns(at, run, total) : fold(at, Span::whole(extent), total);
     };
-    const Reg initial = start(widens ? DType::F64 : source_->dtype());
+    const Reg initial = start(widens ? writer_.wideFloat() : source_->dtype());
     Reg total = writer_.nest(domain.loops, domain.index, {initial}, body).front();
     if (lanes_ > 1) total = foldLanes(total);
     return code_.cast(total, source_->dtype());
   }
 
  private:
+  Reg foldTogether(Team& team, const Domain& domain) {
+    const Span terms = Span::whole(product(extentsOf(domain.loops)));
+    return team.fold(op_, terms, start(source_->dtype()), [&](const Expr& term, Reg total) {
+      const std::vector<Expr> index = atStep(domain.index, domain.loops, term);
+      return code_.apply(op_, {total, Elements(writer_).get(source_, index)});
+    });
+  }
+
   /// The addresses as they depend on the folded axes, the main one first.
   std::vector<Expr> offsetsAlong(const std::vector<Expr>& variables) {
     std::vector<Expr> index(source_->sizes().size() - variables.size(), 0);
@@ -90,7 +100,7 @@ class Reduction {
     const Span runs = Span::whole(ceilDiv(extent, run));
     return writer_.loop(runs, initial, [&](const Expr& number, const Regs& total) {
       const Reg part = fold(index, writer_.block(number, run, extent), {start(DType::F32)}).front();
-      return Regs{code_.add(total[0], code_.cast(part, DType::F64))};
+      return Regs{code_.add(total[0], code_.cast(part, writer_.wideFloat()))};
     });
   }
 

@@ -1,12 +1,14 @@
 #include "kernel/schedules/schedules.h"
 
 #include "graph/analysis.h"
+#include "kernel/gpu/schedules.h"
 
 namespace ferrule::kernel {
 
 Launch schedule(const Environment& environment, const Kernel& kernel) {
   Writer writer(environment, kernel);
   const Value anchor = kernel.anchor;
+  if (writer.gpu() != nullptr && gpu::schedule(writer)) return writer.finish();
   if (anchor == nullptr || isEffect(anchor)) {
     scheduleLoops(writer);
   } else if (const auto* conv = anchor->as<prim::Convolution>()) {

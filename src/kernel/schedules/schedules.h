@@ -24,4 +24,7 @@ void scheduleOwners(Writer& writer);
 void scheduleSparseMatmul(Writer& writer);
 void scheduleSampledMatmul(Writer& writer);
 
+/// Whether key `a` belongs strictly ahead of key `b` in a Sort.
+Reg precedes(Builder& code, Reg a, Reg b, bool descending);
+
 }  // namespace ferrule::kernel

@@ -1,4 +1,5 @@
-// The writer's registers and memory. Its loops are in writer_loops.cpp.
+// The writer's registers and memory. Its loops are in writer_loops.cpp, and its groups of
+// GPU threads in writer_gpu.cpp.
 #include "kernel/schedules/writer.h"
 
 #include <bit>
@@ -19,14 +20,20 @@ Writer::Writer(const Environment& environment, const Kernel& kernel)
     : environment(environment),
       plan(environment.plan),
       kernel(kernel),
-      code("kernel", {Type::address(), Type::address(), Type{}}) {
+      code("kernel", environment.target.gpu
+                         ? gpuParameters(environment, kernel)
+                         : std::vector{Type::address(), Type::address(), Type{}}) {
   launch_.buffers = buffersUsed(plan, kernel);
+  gpu() != nullptr ? readGpuParameters() : readCpuParameters();
+}
+
+void Writer::readCpuParameters() {
   for (const int buffer : launch_.buffers) {
     const Reg slot = code.offset(code.parameter(0), code.integer(std::ssize(places_)), kWord);
     places_[buffer].pointer = code.loadInvariant(Type::address(), slot);
   }
   const Reg symbols = field(offsetof(ferrule_kernel_context, symbols), Type::address());
-  for (int id = 0; id <= environment.threads.atom()->id; ++id) {
+  for (int id = 0; id <= environment.symbols; ++id) {
     symbols_.push_back(code.loadInvariant(Type{}, code.offset(symbols, code.integer(id), kWord)));
   }
   scratch_ = field(offsetof(ferrule_kernel_context, scratch), Type::address());
@@ -35,7 +42,9 @@ Writer::Writer(const Environment& environment, const Kernel& kernel)
 Launch Writer::finish() {
   for (const auto& [buffer, condition] : streams_)
     code.when(condition, [&] { code.fenceStreams(); });
-  launch_.function = environment.library.add(code.finish());
+  Function function = code.finish();
+  if (gpu() != nullptr) function = finishForGpu(std::move(function));
+  launch_.function = environment.library.add(std::move(function));
   return launch_;
 }
 
@@ -66,7 +75,13 @@ Reg Writer::quotient(const Atom& division, Reg a, Reg b) {
   if (std::has_single_bit(divisor)) {
     return code.apply(ScalarOp::ShiftRight, {a, code.integer(std::countr_zero(divisor))});
   }
-  if (provablyLessEqual(0, division.a)) return code.div(a, b);
+  if (provablyLessEqual(0, division.a)) {
+    // GPUs take several times as long to divide 64 bits.
+    const bool narrows = gpu() != nullptr && provablyLessEqual(division.a, INT32_MAX) &&
+                         provablyLessEqual(division.b, INT32_MAX);
+    const DType dtype = narrows ? DType::I32 : DType::I64;
+    return code.cast(code.div(code.cast(a, dtype), code.cast(b, dtype)), DType::I64);
+  }
   const Reg lowered = code.add(code.sub(a, b), code.integer(1));
   return code.div(code.select(code.less(a, code.integer(0)), lowered, a), b);
 }
@@ -213,6 +228,7 @@ void Writer::require(Reg condition, const std::string& message) {
     failed = code.reduce(ScalarOp::Max, failed);
   }
   code.when(failed, [&] {
+    if (status_) return code.report(status_, environment.library.errorCode(message));
     const Reg error =
         code.offset(context(), code.integer(offsetof(ferrule_kernel_context, error)), 1);
     code.store(code.integer(environment.library.errorCode(message)), error);

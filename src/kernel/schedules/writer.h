@@ -16,13 +16,15 @@
 namespace ferrule::kernel {
 
 class Sparsifier;
+class Team;
 
 /// What all the kernels of a program share.
 struct Environment {
   const Plan& plan;
   Target target;
   Library& library;
-  /// The symbol for the number of threads, whose id follows those of the graph's symbols.
+  int symbols;  ///< how many the kernel's entry has
+  /// The symbol for the number of threads, whose id follows those. A constant on a GPU.
   Expr threads;
   Sparsifier& sparsifier;
   Choices& choices;
@@ -33,8 +35,12 @@ struct Environment {
 struct Launch {
   uint32_t function = 0;
   std::vector<int> buffers;
-  Expr tasks;
-  Expr scratchBytes;
+  Expr tasks;         ///< on a GPU, groups
+  Expr scratchBytes;  ///< for each worker; on a GPU, for the whole launch
+  /// A GPU kernel takes these first, then the status if it reports, then its scratch memory if it
+  /// has any, and then the buffers.
+  std::vector<Expr> numbers;
+  bool reports = false;
 };
 
 /// `length` positions from `begin`, along an axis of this `extent`.
@@ -67,12 +73,26 @@ class Writer {
     return choose(knob, {usually ? 1 : 0, usually ? 0 : 1}) != 0;
   }
 
-  /// Sets the number of tasks and returns the one that runs.
+  /// Sets the number of tasks and returns the one that runs. On a GPU each is one thread.
   Expr task(const Expr& tasks);
   /// As many tasks as `work`, in operations, is worth; at least 1.
   Expr tasksFor(const Expr& work) const;
   /// Shares `items` among that many tasks.
   void parallel(const Expr& items, const Expr& work, const Body& body);
+
+  // Only on GPUs.
+  const Gpu* gpu() const { return environment.target.gpu ? &*environment.target.gpu : nullptr; }
+  /// As `task`, for tasks that are groups of this many threads.
+  Expr group(const Expr& groups, int threads);
+  /// As `task`, with at most this many threads in a group.
+  Expr item(const Expr& items, int64_t mostThreads);
+  int groupSize() const { return groupSize_; }
+  /// The thread's place in its group.
+  Expr thread() { return bind(code.parameter(kThread), groupSize_); }
+  /// Memory that the group shares, aligned to 16 bytes.
+  Reg local(int64_t elements, DType dtype);
+  /// While it is set, the threads of a group compute each element together.
+  Team* team = nullptr;
 
   /// A variable for a value in [0, extent), which may be a vector.
   Expr bind(Reg value, const Expr& extent);
@@ -95,6 +115,11 @@ class Writer {
   void vectorLoop(const Span& span, int lanes, const Body& body);
   /// Runs the body on one whole vector that starts at `first`.
   void onVector(const Expr& first, const Expr& extent, int lanes, const Body& body);
+  /// Runs the step on the vector that starts at `first`, a multiple of `lanes`, which is masked if
+  /// it crosses the extent. If it lies beyond, the result is `initial`. Vectors are cut from blocks
+  /// of length `block`.
+  Regs onLanes(Reg first, const Expr& extent, int lanes, int64_t block, const Regs& initial,
+               const Step& step);
   const Lanes& lanes() const { return lanes_; }
 
   /// Whether each of its variables has a value here.
@@ -122,7 +147,10 @@ class Writer {
   /// Makes the call fail if the condition is false in a real lane.
   void require(Reg condition, const std::string& message);
 
-  Reg context() const { return code.parameter(1); }
+  /// None on a GPU.
+  Reg context() const { return gpu() != nullptr ? Reg{} : code.parameter(1); }
+  /// What long F32 sums carry on in.
+  DType wideFloat() const { return gpu() == nullptr || gpu()->float64 ? DType::F64 : DType::F32; }
   int nativeLanes(DType dtype) const { return environment.target.lanes(dtype); }
 
   const Environment& environment;
@@ -137,6 +165,11 @@ class Writer {
     Expr first;
   };
 
+  static std::vector<Type> gpuParameters(const Environment& environment, const Kernel& kernel);
+  void readCpuParameters();
+  void readGpuParameters();
+  void placeGpuScratch(Reg task);
+  Function finishForGpu(Function function);
   Reg field(size_t offset, Type type);
   Reg inLane(const Expr& expr, int lane);
   Reg atomInLane(const Atom& atom, int lane);
@@ -155,6 +188,12 @@ class Writer {
   std::map<int, Reg> bindings_;
   Lanes lanes_;
   Reg scratch_;
+  // On a GPU.
+  Reg status_;
+  Expr gpuTasks_;
+  bool hasSpareThreads_ = false;
+  int groupSize_ = 0;
+  int64_t localBytes_ = 0;
 };
 
 }  // namespace ferrule::kernel

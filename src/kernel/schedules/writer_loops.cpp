@@ -11,6 +11,10 @@ namespace {
 constexpr int64_t kLeastWork = 1 << 15;
 /// A few tasks per thread let a fast thread take over from a slow one.
 constexpr int64_t kTasksPerThread = 4;
+/// A GPU wants many small tasks, but each has scratch memory of its own.
+constexpr int64_t kLeastGpuWork = 256;
+constexpr int64_t kMostGpuTasks = 1 << 14;
+constexpr int64_t kMostGpuScratch = 64 << 20;
 
 Writer::Step carryingNothing(const Writer::Body& body) {
   return [&body](const Expr& position, const Regs&) {
@@ -22,11 +26,16 @@ Writer::Step carryingNothing(const Writer::Body& body) {
 }  // namespace
 
 Expr Writer::task(const Expr& tasks) {
+  if (gpu() != nullptr) return item(tasks, gpu()->threads);
   launch_.tasks = tasks;
   return bind(code.parameter(2), tasks);
 }
 
 Expr Writer::tasksFor(const Expr& work) const {
+  if (gpu() != nullptr && gpu()->lanes == 1) {
+    const Expr affordable = floorDiv(kMostGpuScratch, max(launch_.scratchBytes, 1));
+    return max(min(floorDiv(work, kLeastGpuWork), min(affordable, kMostGpuTasks)), 1);
+  }
   const int64_t least = choose("least task work", {kLeastWork, kLeastWork / 8, kLeastWork * 8});
   const int64_t each = choose("tasks per thread", {kTasksPerThread, 1, 4 * kTasksPerThread});
   return clamp(floorDiv(work, least), 1, environment.threads * each);
@@ -134,6 +143,22 @@ void Writer::vectorLoop(const Span& span, int lanes, const Body& body) {
 
 void Writer::onVector(const Expr& first, const Expr& extent, int lanes, const Body& body) {
   withLanes(scalar(first), extent, {.count = lanes}, {}, carryingNothing(body));
+}
+
+Regs Writer::onLanes(Reg first, const Expr& extent, int lanes, int64_t block, const Regs& initial,
+                     const Step& step) {
+  const auto whole = [&] { return withLanes(first, extent, {.count = lanes}, initial, step); };
+  if (exactDiv(extent, block)) return whole();
+  const auto nothing = [&] { return initial; };
+  const Reg inside = code.less(first, scalar(extent));
+  if (exactDiv(extent, lanes)) return code.choose(inside, whole, nothing);
+  const Expr left = mod(extent, lanes);
+  const auto partial = [&] {
+    return withLanes(first, extent, {.count = lanes, .active = scalar(left)}, initial, step);
+  };
+  const auto last = [&] { return code.choose(inside, partial, nothing); };
+  if (provablyLessEqual(extent + 1, lanes)) return last();
+  return code.choose(code.less(first, scalar(extent - left)), whole, last);
 }
 
 }  // namespace ferrule::kernel

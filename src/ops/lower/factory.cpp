@@ -38,7 +38,8 @@ Tensor arange(Call& call) {
   const auto start = integer("start", 0);
   const auto step = integer("step", 1);
   if (start && step) return positions(*start, *step).cast(call.dtype());
-  const DType wide = isFloat(call.dtype()) ? DType::F64 : DType::I64;
+  const DType real = call.dtype() == DType::F64 ? DType::F64 : call.wideFloat();
+  const DType wide = isFloat(call.dtype()) ? real : DType::I64;
   Tensor offsets = positions(0, 1).cast(wide);
   if (call.has("step")) offsets = offsets * call.tensor("step", wide);
   return (offsets + call.tensor("start", wide)).cast(call.dtype());

@@ -103,7 +103,7 @@ Lowering cumulative(ScalarOp op) {
   return [op](Call& call) {
     const Tensor x = accumulated(call);
     // Eager keeps the running total of f32 in f64.
-    const Tensor wide = call.dtype() == DType::F32 ? x.cast(DType::F64) : x;
+    const Tensor wide = call.dtype() == DType::F32 ? x.cast(call.wideFloat()) : x;
     return wide.scan(op, call.axis("dim", x.rank())).cast(x.dtype());
   };
 }

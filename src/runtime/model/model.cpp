@@ -30,10 +30,26 @@ const char* extended(std::span<const Code> code, const char* isa) {
   return isa;
 }
 
-/// The best that both the file and this CPU have, unless FERRULE_ISA names another.
+/// The API of the file's code for a GPU, or null. That is passed over if there is no such device
+/// and the file has other code.
+const char* chooseGpu(std::span<const Code> code) {
+  for (const char* api : {"cuda", "opencl"}) {
+    if (!hasCodeFor(code, api)) continue;
+    try {
+      gpu::Device::open(api, -1);
+      return api;
+    } catch (const Failure& failure) {
+      if (code.size() == 1 || failure.status() != FERRULE_NO_DEVICE) throw;
+    }
+  }
+  return nullptr;
+}
+
+/// A GPU's, or the best that both the file and this CPU have, unless FERRULE_ISA names another.
 const char* chooseInstructionSet(std::span<const Code> code) {
   const char* variable = std::getenv("FERRULE_ISA");
   const std::string_view wanted = variable == nullptr ? "" : variable;
+  if (const char* api = wanted.empty() || code.size() == 1 ? chooseGpu(code) : nullptr) return api;
   std::string runnable;
   bool runsWanted = false;
   for (const char* isa : instructionSets()) {

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "runtime/checked.h"
+#include "runtime/gpu/device.h"
 #include "runtime/model/limits.h"
 #include "runtime/os.h"
 #include "runtime/tensor.h"
@@ -50,6 +51,7 @@ OwnedTensor makeHandle(Memory memory, std::byte* data, const DLTensor& layout) {
           [](DLManagedTensorVersioned* self) { delete static_cast<Handle*>(self->manager_ctx); },
       .flags = 0,
       .dl_tensor = borrowedTensor(data, layout.dtype, numbers.first(rank), numbers.subspan(rank))};
+  handle->managed.dl_tensor.device = layout.device;
   return OwnedTensor(&handle.release()->managed);
 }
 
@@ -135,7 +137,9 @@ int64_t extentOf(const DLTensor& tensor) {
 }
 
 OwnedTensor allocateTensor(const DLTensor& layout) {
-  Memory memory = allocateMemory(extentOf(layout));
+  Memory memory = isMainMemory(layout.device)
+                      ? allocateMemory(extentOf(layout))
+                      : gpu::Device::holding(layout.device).allocateTensor(extentOf(layout));
   std::byte* data = memory.get();
   return makeHandle(std::move(memory), data, layout);
 }

@@ -24,7 +24,7 @@ DLTensor borrowedTensor(const void* data, DLDataType type, std::span<const int64
 /// The bytes from the first element to the end of the last. No stride may be negative.
 int64_t extentOf(const DLTensor& tensor);
 
-/// With the sizes and strides of `layout`, aligned to 64, and with unspecified contents.
+/// With the sizes, strides and device of `layout`, aligned to 64, and with unspecified contents.
 OwnedTensor allocateTensor(const DLTensor& layout);
 
 /// A further handle to the memory of `owner`, in which `view` lies.

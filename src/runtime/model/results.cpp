@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "runtime/checked.h"
+#include "runtime/gpu/device.h"
 #include "runtime/tensor.h"
 
 namespace ferrule::runtime {
@@ -14,6 +15,7 @@ DLTensor placeIn(const DLTensor& base, DLTensor view, int64_t byteOffset) {
   const auto isNegative = [](int64_t number) { return number < 0; };
   bool inside = std::ranges::none_of(sizesOf(view), isNegative);
   view.data = dataOf(base);
+  view.device = base.device;
   if (inside && isEmpty(view)) return view;
   for (size_t axis = 0; axis < sizesOf(view).size(); ++axis) {
     inside = inside && (view.shape[axis] == 1 || view.strides[axis] >= 0);
@@ -37,17 +39,22 @@ OwnedTensor makeNumbers(const Result& result, const Sizes& sizes) {
 
 }  // namespace
 
-int64_t integerAt(const DLTensor& tensor, size_t position) {
+int64_t integerAt(const DLTensor& tensor, size_t position, void* stream) {
   const int width = tensor.dtype.bits / 8;
   const int64_t stride = position == 0 ? 0 : checkedMul(strideOf(tensor, 0), width);
   uint64_t bits = 0;
-  std::memcpy(&bits, dataOf(tensor) + checkedMul(stride, static_cast<int64_t>(position)), width);
+  std::byte* place = dataOf(tensor) + checkedMul(stride, static_cast<int64_t>(position));
+  if (isMainMemory(tensor.device)) {
+    std::memcpy(&bits, place, width);
+  } else {
+    gpu::Device::holding(tensor.device).download(stream, &bits, place, width);
+  }
   const int unused = tensor.dtype.code == kDLInt ? 64 - tensor.dtype.bits : 0;
   return static_cast<int64_t>(bits << unused) >> unused;
 }
 
 OwnedTensor makeResult(const Result& result, std::span<const DLTensor> inputs,
-                       std::span<const OwnedTensor> outputs, const Sizes& sizes) {
+                       std::span<const OwnedTensor> outputs, const Sizes& sizes, void* stream) {
   if (result.kind == Result::Kind::Output) {
     return shareTensor(outputs[result.index], outputs[result.index]->dl_tensor);
   }
@@ -59,7 +66,12 @@ OwnedTensor makeResult(const Result& result, std::span<const DLTensor> inputs,
   const DLTensor view = borrowedTensor(nullptr, dataType(result.type), shape, strides);
   const int64_t offset = sizes[result.byteOffset];
   if (result.kind == Result::Kind::ViewOfInput) {
-    return denseCopy(placeIn(inputs[result.index], view, offset));
+    const DLTensor source = placeIn(inputs[result.index], view, offset);
+    if (isMainMemory(source.device)) return denseCopy(source);
+    OwnedTensor copy = allocateTensor(source);
+    gpu::Device::holding(source.device)
+        .copy(stream, dataOf(copy->dl_tensor), dataOf(source), extentOf(source));
+    return copy;
   }
   const OwnedTensor& owner = outputs[result.index];
   return shareTensor(owner, placeIn(owner->dl_tensor, view, offset));

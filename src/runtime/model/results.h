@@ -10,10 +10,10 @@
 namespace ferrule::runtime {
 
 /// The element at `position` of an integer or bool tensor of rank 0 or 1.
-int64_t integerAt(const DLTensor& tensor, size_t position);
+int64_t integerAt(const DLTensor& tensor, size_t position, void* stream);
 
 /// `inputs` and `outputs` are the program's, and `sizes` the variant's.
 OwnedTensor makeResult(const Result& result, std::span<const DLTensor> inputs,
-                       std::span<const OwnedTensor> outputs, const Sizes& sizes);
+                       std::span<const OwnedTensor> outputs, const Sizes& sizes, void* stream);
 
 }  // namespace ferrule::runtime

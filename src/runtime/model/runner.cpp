@@ -29,21 +29,15 @@ void checkCount(size_t given, std::span<const Port> ports, std::string_view what
                 ports.size() == 1 ? "" : "s", names, ", got ", given);
 }
 
-void checkInput(const DLTensor& input, const Port& port) {
+void checkInput(const DLTensor& input, const Port& port, bool onGpu) {
   const Subject subject{"argument", port.name};
-  checkReadable(input, subject);
+  checkReadable(input, subject, onGpu);
   checkType(input, port.type, port.sizes.size(), subject);
   for (size_t axis = 0; axis < port.sizes.size(); ++axis) {
     if (port.sizes[axis] == -1 || port.sizes[axis] == input.shape[axis]) continue;
     throw Failure(FERRULE_SIZE_MISMATCH, subject, ": expected sizes ", port.sizes, ", got ",
                   sizesOf(input), "; axis ", axis, " was not in the model's dynamic_shapes");
   }
-}
-
-bool isMisaligned(const DLTensor& tensor) {
-  const int bits = tensor.dtype.code == kDLComplex ? tensor.dtype.bits / 2 : tensor.dtype.bits;
-  const uintptr_t address = reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset;
-  return (address & (std::max(bits / 8, 1) - 1)) != 0 && !isEmpty(tensor);
 }
 
 /// With `exact`, even a stride that leads to no second element counts, as it may in a guard.
@@ -123,6 +117,8 @@ class Runner::Invocation {
   ferrule_options relayedOptions() {
     ferrule_options options{.struct_size = sizeof(ferrule_options), .threads = host_.threads};
     options.context = this;
+    options.outputs_on_device = host_.outputs_on_device;
+    options.stream = host_.stream;
     options.allocate = [](void* context, size_t index, const DLTensor* layout, void** data) {
       OwnedTensor& output = from(context).frame_->outputs[index];
       output = allocateTensor(*layout);
@@ -173,7 +169,7 @@ class Runner::Invocation {
     for (size_t index = 0; index < feeds.size(); ++index) {
       if (feeds[index].kind != Feed::Kind::Carrier) continue;
       for (size_t axis = 0; axis < specs[index].sizes.size(); ++axis) {
-        frame.carried.push_back(integerAt(inputs_[feeds[index].index], axis));
+        frame.carried.push_back(integerAt(inputs_[feeds[index].index], axis, host_.stream));
       }
     }
     std::span<const int64_t> carried = frame.carried;
@@ -213,14 +209,14 @@ class Runner::Invocation {
       case Fact::Kind::Stride:
         return strideOf(frame_->given[fact.tensor], fact.position);
       case Fact::Kind::Element:
-        return integerAt(inputs_[fact.tensor], fact.position);
+        return integerAt(inputs_[fact.tensor], fact.position, host_.stream);
       case Fact::Kind::Output:
         break;
     }
     if (!hasRun) return 0;
     const DLTensor& output = frame_->outputs[fact.tensor]->dl_tensor;
     if (isEmpty(output)) failDamagedFile("a size is read from an empty output");
-    return integerAt(output, 0);
+    return integerAt(output, 0, host_.stream);
   }
 
   /// Computes the variant's sizes, and returns the first of its guards that fails, if any does.
@@ -257,6 +253,7 @@ class Runner::Invocation {
       const auto strides = frame.programSizes[variant.main.entry().inputs[index].strides];
       const DLTensor layout = borrowedTensor(nullptr, input.dtype, sizesOf(input), strides);
       if (!needsCopy(input, strides, exact) || !canHoldACopy(layout)) continue;
+      if (!isMainMemory(input.device)) continue;
       frame.copies.push_back({index, allocateTensor(layout)});
       frame.given[feed.index] = frame.copies.back().tensor->dl_tensor;
     }
@@ -289,7 +286,8 @@ class Runner::Invocation {
     }
     if (measured) frame.sizes.evaluate(stored.sizes);
     for (const Result& result : stored.results) {
-      frame.results.push_back(makeResult(result, frame.fed, frame.outputs, frame.sizes));
+      frame.results.push_back(
+          makeResult(result, frame.fed, frame.outputs, frame.sizes, host_.stream));
     }
     return frame.results;
   }
@@ -307,15 +305,18 @@ class Runner::Invocation {
 
   /// Says what the nearest variant expects, since that is most likely what the caller meant.
   [[noreturn]] void refuse() {
+    const bool onDevice = !std::ranges::all_of(inputs_, isMainMemory, &DLTensor::device);
     Mismatch nearest;
     size_t least = SIZE_MAX;
     for (const LoadedVariant& variant : runner_.model_->variants()) {
       const Failure mismatch = mismatchOf(variant);
       if (mismatch.status() == FERRULE_STRIDE_MISMATCH) {
-        throw Failure(FERRULE_STRIDE_MISMATCH, mismatch.what(),
-                      variant.stored.takesCopies
-                          ? "; no copy can have those strides, so pass a tensor that does"
-                          : "; a copy could change this model's results, so pass those strides");
+        throw Failure(
+            FERRULE_STRIDE_MISMATCH, mismatch.what(),
+            variant.stored.takesCopies
+                ? (onDevice ? "; a tensor on a GPU is not copied, so pass those strides"
+                            : "; no copy can have those strides, so pass a tensor that does")
+                : "; a copy could change this model's results, so pass those strides");
       }
       if (distance(variant) >= least) continue;
       least = distance(variant);
@@ -351,7 +352,7 @@ void Runner::run(Inputs inputs, std::span<DLManagedTensorVersioned*> outputs,
   checkCount(inputs.size(), manifest.inputs, "input");
   checkCount(outputs.size(), manifest.outputs, "output");
   for (size_t index = 0; index < inputs.size(); ++index) {
-    checkInput(inputs[index], manifest.inputs[index]);
+    checkInput(inputs[index], manifest.inputs[index], gpu::isApi(model_->instructionSet()));
   }
   Invocation invocation(*this, inputs, options);
   std::ranges::transform(invocation.run(), outputs.begin(), &OwnedTensor::release);

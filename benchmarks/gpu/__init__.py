@@ -1,0 +1,1 @@
+"""The GPU targets and the torch device."""

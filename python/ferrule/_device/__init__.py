@@ -1,0 +1,1 @@
+"""The experimental torch device "ferrule", which runs eager PyTorch through OpenCL."""

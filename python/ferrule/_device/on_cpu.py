@@ -1,0 +1,52 @@
+"""Runs an operator on copies in main memory: for lack of a lowering, or for eager's error."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ferrule import _compat_backend
+from ferrule._device import copies
+from ferrule._errors import Error
+from ferrule._target import DEVICE_NAME
+from ferrule._trace import find, substitute, written_arguments
+
+_CPU = torch.device("cpu")
+
+
+def run(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    moved: dict[int, torch.Tensor] = {}
+
+    def down(value: Any) -> Any:
+        if isinstance(value, torch.device):
+            return _CPU if value.type == DEVICE_NAME else value
+        if not _compat_backend.is_ours(value):
+            return value
+        if id(value) not in moved:
+            moved[id(value)] = copies.to_cpu(value)
+        return moved[id(value)]
+
+    own_args, own_kwargs = substitute((torch.Tensor, torch.device), down, args, kwargs)
+    result = operator(*own_args, **own_kwargs)
+    originals = {}
+    for tensor in _written(operator, args, kwargs):
+        if id(tensor) in moved:
+            copies.write_back(tensor, moved[id(tensor)])
+            originals[id(moved[id(tensor)])] = tensor
+
+    def up(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return (list if isinstance(value, list) else tuple)(map(up, value))
+        if not isinstance(value, torch.Tensor):
+            return value
+        if value.layout != torch.strided or value.is_nested or value.is_quantized:
+            raise Error(f"{operator} makes a tensor that is not dense, which the device lacks")
+        return originals[id(value)] if id(value) in originals else copies.to_device(value)
+
+    return up(result)
+
+
+def _written(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[torch.Tensor]:
+    # Its schema does not say that it updates the running statistics.
+    hidden = args[3:5] if str(operator).startswith("aten.native_batch_norm.") else ()
+    return find(torch.Tensor, [*written_arguments(operator, args, kwargs), *hidden])

@@ -1,0 +1,22 @@
+"""Shares the fixtures and the helpers of tests/python, and chooses the target."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+sys.path.append(str(Path(__file__).parents[1] / "python"))
+
+from tests.python.conftest import captures, no_lowerings, seed, temporary_cache  # noqa: F401
+
+
+@pytest.fixture(scope="session")
+def target():
+    return os.environ.get("FERRULE_TEST_TARGET", "opencl")
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """A driver that runs on the CPU would otherwise get the schedules that suit a CPU."""
+    monkeypatch.setenv("FERRULE_DEVICE_LIMITS", "lanes=1")
