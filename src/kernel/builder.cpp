@@ -358,6 +358,16 @@ void Builder::store(Reg value, Reg pointer, Reg mask) {
   }
 }
 
+Reg Builder::loadAligned(Type type, Reg pointer) {
+  expectType(pointer, Type::address(), "a load's address");
+  return state_->emit(make(Opcode::Load, {pointer}, {0, 1}), {type})[0];
+}
+
+void Builder::storeAligned(Reg value, Reg pointer) {
+  expectType(pointer, Type::address(), "a store's address");
+  state_->emit(make(Opcode::Store, {value, pointer}, {1}));
+}
+
 void Builder::stream(Reg value, Reg pointer) {
   expectType(pointer, Type::address(), "a store's address");
   state_->emit(make(Opcode::Stream, {value, pointer}));

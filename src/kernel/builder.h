@@ -68,6 +68,9 @@ class Builder {
   /// A load from memory that does not change while the function runs, so it may move out of loops.
   Reg loadInvariant(Type type, Reg pointer);
   void store(Reg value, Reg pointer, Reg mask = {});
+  /// The same two, where the pointer is aligned to the whole vector, or to 16 bytes.
+  Reg loadAligned(Type type, Reg pointer);
+  void storeAligned(Reg value, Reg pointer);
   /// Stores whole cache lines past the caches, if the pointer is aligned to one. Other threads see
   /// them only after `fenceStreams`.
   void stream(Reg value, Reg pointer);

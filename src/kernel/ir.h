@@ -43,8 +43,8 @@ enum class Opcode : uint8_t {
   Shuffle,   ///< a, b; lanes
   Dot,       ///< sums, then a left and a right vector of words for each step; the left's dtype
   Offset,    ///< pointer, elements; element size
-  Load,      ///< pointer, optional vector mask; 1 if invariant, else 0
-  Store,     ///< value, pointer, optional vector mask
+  Load,      ///< pointer, optional vector mask; 1 if invariant, else 0, then 1 if aligned
+  Store,     ///< value, pointer, optional vector mask; 1 if aligned
   Stream,    ///< value, pointer; or nothing, for the fence
   Prefetch,  ///< pointer; level
   Loop,      ///< begin, end, step, initial values. The block takes the index and the carried values

@@ -1,4 +1,4 @@
-"""Runs jobs in forked processes, so that a crash or a hang costs one sample and not the run."""
+"""Runs jobs in other processes, so that a crash or a hang costs one sample and not the run."""
 
 import collections
 import multiprocessing
@@ -6,12 +6,14 @@ import multiprocessing.connection
 import os
 import signal
 import time
+import warnings
 
-from tests.conformance import entry
+import torch
+
+from tests.conformance import entry, trial
 from tests.conformance.entry import Step
 from tests.conformance.trial import WRONG, Outcome
 
-_FORK = multiprocessing.get_context("fork")
 _DEATH_LIMIT = 5  # for one job, which may be dying before it reaches any sample
 
 
@@ -41,7 +43,7 @@ class _Worker:
     def __init__(self, samples_of, timeout):
         self._samples_of, self._timeout = samples_of, timeout
         self.job = None
-        self._fork()
+        self._start()
 
     def begin(self, job):
         self.job, self.steps, self._deaths = job, [], 0
@@ -71,7 +73,7 @@ class _Worker:
         self.steps.append(Step(Outcome(WRONG, reason), f"#{len(self.steps)} of those run"))
         self._deaths += 1
         self.stop()
-        self._fork()
+        self._start()
         if self._deaths < _DEATH_LIMIT:
             self._resume()
         return self._deaths == _DEATH_LIMIT
@@ -80,20 +82,28 @@ class _Worker:
         self.pipe.send((self.job, len(self.steps)))
         self._heard = time.monotonic()
 
-    def _fork(self):
-        self.pipe, theirs = _FORK.Pipe()
-        self._process = _FORK.Process(target=self._serve, args=(theirs,), daemon=True)
+    def _start(self):
+        # Forking is much quicker, but importing OpInfo starts NVIDIA's driver, which a fork breaks.
+        spawns = trial.target != "cpu" and torch.cuda.is_available()
+        context = multiprocessing.get_context("spawn" if spawns else "fork")
+        self.pipe, theirs = context.Pipe()
+        arguments = theirs, self.pipe, self._samples_of, trial.target
+        self._process = context.Process(target=_serve, args=arguments, daemon=True)
         self._process.start()
         theirs.close()
 
-    def _serve(self, pipe):
-        self.pipe.close()  # so that a worker ends when its parent is killed
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        with open(os.devnull, "w") as void:  # torch.export prints the graphs that it gives up on
-            for descriptor in (1, 2):
-                os.dup2(void.fileno(), descriptor)
-        while True:
-            job, done = pipe.recv()
-            for step in entry.run(job, self._samples_of(job.name, job.dtype), done):
-                pipe.send(step)
-            pipe.send(None)
+
+def _serve(pipe, other_end, samples_of, target):
+    other_end.close()  # so that a worker ends when its parent is killed
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with open(os.devnull, "w") as void:  # torch.export prints the graphs that it gives up on
+        for descriptor in (1, 2):
+            os.dup2(void.fileno(), descriptor)
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    trial.target = target
+    while True:
+        job, done = pipe.recv()
+        for step in entry.run(job, samples_of(job.name, job.dtype), done):
+            pipe.send(step)
+        pipe.send(None)

@@ -23,6 +23,7 @@ def nvidia_headers():
 
 def test_kernels_buffers_and_streams(tmp_path):
     compiler = ["c++", "-std=c++20", "-shared", "-fPIC", "-ffp-contract=off", f"-I{SOURCES}"]
+    compiler += ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
     driver = tmp_path / "libcuda.so.1"
     settings = [
         f"-DEMULATOR_FOLDER={json.dumps(str(tmp_path))}",

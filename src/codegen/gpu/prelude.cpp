@@ -11,6 +11,7 @@ constexpr std::string_view kOpenCl = R"(#pragma OPENCL FP_CONTRACT OFF
 #define SHARED(name, words) __local ulong name[words] __attribute__((aligned(64)))
 #define BUFFER(name) __global uchar* restrict name##_buffer, ulong name##_offset
 #define OPEN(name) __global uchar* const name = name##_buffer + name##_offset
+#define BUNDLE(type) (type)
 #define GROUP get_group_id(0)
 #define THREAD get_local_id(0)
 #define LOCAL_BARRIER barrier(CLK_LOCAL_MEM_FENCE)
@@ -27,6 +28,7 @@ constexpr std::string_view kCuda =
 #define SHARED(name, words) __shared__ __align__(16) ulong name[words]
 #define BUFFER(name) uchar* __restrict__ name
 #define OPEN(name)
+#define BUNDLE(type) make_##type
 #define GROUP blockIdx.x
 #define THREAD threadIdx.x
 #define LOCAL_BARRIER __syncthreads()

@@ -180,6 +180,29 @@ class Emitter {
     return type.lanes > 1 && isWhole(type) && type.dtype != DType::Bool;
   }
 
+  /// Whether both languages have a type for it, which an aligned access moves at once.
+  static bool hasBundle(Type type) {
+    const int bytes = byteSize(type.dtype);
+    return (type.lanes == 2 || type.lanes == 4) && (bytes == 2 || bytes == 4);
+  }
+
+  std::string bundleAt(Reg pointer, Type type) const {
+    return concat("*(", spaceOf(pointer), typeName(type.dtype, type.lanes), "*)", name(pointer));
+  }
+
+  void loadBundle(Reg pointer, Reg result) {
+    const Type type = result.type;
+    line(typeName(type.dtype, type.lanes), " const ", name(result), " = ", bundleAt(pointer, type));
+    if (isWhole(type)) return;
+    defineLanes(result, [&](int i) { return concat(name(result), '.', "xyzw"[i]); });
+  }
+
+  void storeBundle(Reg value, Reg pointer) {
+    if (isWhole(value.type)) return line(bundleAt(pointer, value.type), " = ", name(value));
+    line(bundleAt(pointer, value.type), " = BUNDLE(", typeName(value.type.dtype, value.type.lanes),
+         ")(", join(variables(value)), ')');
+  }
+
   void load(const std::vector<Reg>& operands, Reg result) {
     const std::string pointer = typed(operands[0], result.type.dtype);
     if (operands.size() == 1 && movesWhole(result.type)) {
@@ -252,7 +275,10 @@ class Emitter {
       switch (instruction.opcode) {
         case Opcode::Store:
         case Opcode::Stream:
-          if (!operands.empty()) store(operands);
+          if (operands.empty()) break;
+          !instruction.immediates.empty() && hasBundle(operands[0].type)
+              ? storeBundle(operands[0], operands[1])
+              : store(operands);
           break;
         case Opcode::Prefetch:
           break;
@@ -315,6 +341,7 @@ class Emitter {
         return define(result,
                       concat(name(operands[0]), " + ", name(operands[1]), " * ", immediates[0]));
       case Opcode::Load:
+        if (immediates.size() > 1 && hasBundle(result.type)) return loadBundle(operands[0], result);
         return load(operands, result);
       default:
         FERRULE_FAIL("a GPU has no code for opcode ", static_cast<int>(instruction.opcode));

@@ -110,7 +110,7 @@ class AttentionWriter {
     const Span blocks = Span::whole(ceilDiv(depth_, shape_.depth));
     return writer_.loop(blocks, tiles_.zeros(), [&](const Expr& block, Regs sums) {
       const Regs part =
-          tiles_.add(tiles_.zeros(), rowsOf(0, firstQuery_), rowsOf(1, firstKey), block, depth_);
+          tiles_.add(tiles_.zeros(), rowsOf(0, firstQuery_), rowsOf(1, firstKey), {block, depth_});
       for (size_t i = 0; i < sums.size(); ++i) sums[i] = code_.add(sums[i], part[i]);
       return sums;
     });
@@ -181,7 +181,7 @@ class AttentionWriter {
       for (int v = 0; v < vectors; ++v) {
         const Reg weight = weigh(tile[i * vectors + v]);
         const Expr place = tiles_.row(i) * weightStride() + tiles_.column(v);
-        code_.store(weight, writer_.advance(weights_.memory, place, dtype_));
+        writer_.storeLocal(weight, writer_.advance(weights_.memory, place, dtype_));
         total = total ? code_.add(total, weight) : weight;
         state.sums[i * vectors + v] = code_.mul(state.sums[i * vectors + v], factor);
       }
@@ -196,7 +196,7 @@ class AttentionWriter {
       Panel panel = weights_;
       panel.memory = writer_.advance(panel.memory, part * shape_.depth, dtype_);
       const Expr keyBlock = writer_.let(block * parts + part, ceilDiv(keys_, shape_.depth));
-      return tiles_.add(sums, panel, values(), keyBlock, keys_);
+      return tiles_.add(sums, panel, values(), {keyBlock, keys_});
     });
     return state;
   }

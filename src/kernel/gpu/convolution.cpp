@@ -38,7 +38,7 @@ void scheduleConvolution(Writer& writer) {
   const Expr& channels = weight->size(-2);
   const Expr& columns = weight->size(-1);
   const TileShape shape =
-      chooseTile(writer, node->dtype(), {weight->size(0), rows, columns, channels});
+      chooseTile(writer, node->dtype(), {weight->size(0), rows, columns, channels, product(taps).offset()});
   const Shape blocks = {weight->size(0), ceilDiv(rows, shape.rows()),
                         ceilDiv(columns, shape.columns())};
   const std::vector<Expr> block = unflatten(writer.group(product(blocks), shape.threads()), blocks);
@@ -60,13 +60,12 @@ void scheduleConvolution(Writer& writer) {
   Tiles tiles(writer, node->dtype(), shape);
   Shape steps = taps;
   steps.push_back(ceilDiv(channels, shape.depth));
-  const Regs sums = writer.loop(Span::whole(product(steps)), tiles.zeros(),
-                                [&](const Expr& step, const Regs& before) {
-                                  tap = unflatten(step, steps);
-                                  const Expr depthBlock = writer.let(tap.back(), steps.back());
-                                  tap.pop_back();
-                                  return tiles.add(before, left, right, depthBlock, channels);
-                                });
+  const Regs sums = tiles.multiply(left, right, product(steps), [&](const Expr& step) {
+    tap = unflatten(step, steps);
+    const Expr number = writer.let(tap.back(), steps.back());
+    tap.pop_back();
+    return DepthBlock{number, channels};
+  });
   tiles.finish(sums, left, right, [&](const Expr& row, const Expr& column) {
     std::vector<Expr> index = unflatten(row, pixels);
     index.push_back(group * columns + column);

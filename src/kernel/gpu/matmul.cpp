@@ -46,9 +46,11 @@ class ThinProduct {
   void runInGroups() {
     const DType dtype = node_->dtype();
     const int64_t rows = node_->size(-2).offset();
+    const int64_t columns = product(node_->sizes()).hint() / std::max<int64_t>(rows, 1);
+    const bool few = columns < 32 * writer_.gpu()->units;
     int64_t across = writer_.choose(
-        "columns", alongDepth_ ? std::vector<int64_t>{8, 2} : std::vector<int64_t>{16, 32});
-    int64_t slices = 256 / across;
+        "columns", alongDepth_ ? std::vector<int64_t>{8, 2} : std::vector<int64_t>{few ? 8 : 32, 16});
+    int64_t slices = writer_.choose("threads", {few ? 512 : 256, 1024, 256}) / across;
     while (slices > 1 && slices >= 2 * generousHint(depth_, 64)) slices /= 2;
     while (across * slices > writer_.gpu()->threads ||
            across * slices * rows * byteSize(dtype) > writer_.gpu()->localBytes) {
@@ -151,10 +153,8 @@ void scheduleMatmul(Writer& writer) {
                    }};
   batch.pop_back();
   Tiles tiles(writer, node->dtype(), shape);
-  const Regs sums = writer.loop(Span::whole(ceilDiv(depth, shape.depth)), tiles.zeros(),
-                                [&](const Expr& block, const Regs& before) {
-                                  return tiles.add(before, left, right, block, depth);
-                                });
+  const Regs sums = tiles.multiply(left, right, ceilDiv(depth, shape.depth),
+                                   [&](const Expr& step) { return DepthBlock{step, depth}; });
   tiles.finish(sums, left, right,
                [&](const Expr& row, const Expr& column) { return at(batch, row, column); });
 }

@@ -1,26 +1,21 @@
 #include "kernel/gpu/tiles.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "kernel/schedules/elements.h"
 
 namespace ferrule::kernel::gpu {
-namespace {
-
-/// Up to this many copies by one thread are written out, so that their loads overlap.
-constexpr int64_t kMostUnrolled = 4;
-
-}  // namespace
 
 Tiles::Tiles(Writer& writer, DType dtype, const TileShape& shape)
     : writer_(writer), code_(writer.code), dtype_(dtype), shape_(shape) {
-  const Expr thread = writer.thread();
-  down_ = writer.let(floorDiv(thread, shape.threadsAcross), shape.threadsDown);
-  across_ = writer.let(mod(thread, shape.threadsAcross), shape.threadsAcross);
-  // Each line is one vector longer than its contents, which spreads a column over the banks.
-  left_ = writer.local((shape.rows() + shape.lanes) * (shape.depth + shape.lanes), dtype);
-  right_ = writer.local((shape.columns() + shape.lanes) * shape.depth, dtype);
+  const std::vector<Expr> place =
+      unflatten(writer.thread(), {shape.slices, shape.threadsDown, shape.threadsAcross});
+  slice_ = writer.let(place[0], shape.slices);
+  down_ = writer.let(place[1], shape.threadsDown);
+  across_ = writer.let(place[2], shape.threadsAcross);
+  memory_ = writer.local(shape.localElements(), dtype);
+  const Expr start = roundUp(shape.leftElements(), shape.lanes);
+  right_ = {writer.advance(memory_, start, dtype), 1, shape.columns() + shape.lanes};
 }
 
 Regs Tiles::zeros() const {
@@ -28,83 +23,122 @@ Regs Tiles::zeros() const {
   return {count, code_.constant(0, {dtype_, shape_.lanes})};
 }
 
-// What lies outside the operand is copied as zeros.
-void Tiles::copy(const Side& side, int64_t length, const Expr& block, const Expr& extent,
-                 const Panel& panel) {
-  const int64_t lineLength = side.alongDepth ? shape_.depth : length;
-  const int64_t lines = side.alongDepth ? length : shape_.depth;
-  const int lanes = static_cast<int>(std::gcd<int64_t>(shape_.lanes, lineLength));
-  const int64_t vectors = lineLength / lanes;
-  const Span positions{side.first, length, side.extent};
-  const Span depths{block * shape_.depth, shape_.depth, extent};
-  const Span& along = side.alongDepth ? depths : positions;
-  const Span& between = side.alongDepth ? positions : depths;
-  const int64_t step = side.alongDepth ? panel.depthStride : panel.positionStride;
-  const int64_t lineStep = side.alongDepth ? panel.positionStride : panel.depthStride;
-  const Regs zero = {code_.constant(0, {dtype_, lanes})};
+Panel Tiles::leftPanel(const Side& left) const {
+  return left.alongDepth ? Panel{memory_, shape_.depth + shape_.lanes, 1}
+                         : Panel{memory_, 1, shape_.rows() + shape_.lanes};
+}
 
-  const auto copyVector = [&](Reg number) {
-    const Expr flat = writer_.bind(number, lines * vectors);
-    const Expr line = writer_.let(floorDiv(flat, vectors), lines);
-    const Expr first = (flat - line * vectors) * lanes;
-    const auto readLine = [&](const Expr& outer, const Regs&) {
-      const auto read = [&](const Expr& inner, const Regs&) {
-        const Reg value = side.alongDepth ? side.element(outer, inner) : side.element(inner, outer);
-        return Regs{code_.splat(value, lanes)};
-      };
-      const Reg start = writer_.scalar(along.begin + first);
-      return writer_.onLanes(start, along.extent, lanes, lineLength, zero, read);
-    };
-    const Reg outer = writer_.scalar(between.begin + line);
-    const Reg value = writer_.onLanes(outer, between.extent, 1, lines, zero, readLine)[0];
-    const Reg place = writer_.advance(panel.memory, line * lineStep + first * step, dtype_);
-    if (step == 1) return code_.store(value, place);
-    for (int lane = 0; lane < lanes; ++lane) {
-      code_.store(code_.extract(value, lane), writer_.advance(place, step * lane, dtype_));
-    }
+PanelCopy Tiles::leftCopy(const Side& left) const {
+  return {writer_, dtype_, shape_, left, shape_.rows(), leftPanel(left)};
+}
+
+PanelCopy Tiles::rightCopy(const Side& right) const {
+  return {writer_, dtype_, shape_, right, shape_.columns(), right_};
+}
+
+// A GPU is faster over the zeros at the end than in a loop that it cannot unroll.
+Expr Tiles::usedDepth(const DepthBlock& block) {
+  if (writer_.hasGpuThreads()) return shape_.depth;
+  return writer_.block(block.number, shape_.depth, block.extent).length;
+}
+
+// The next block is on its way from memory while this one is multiplied.
+Regs Tiles::multiply(const Side& left, const Side& right, const Expr& steps,
+                     const std::function<DepthBlock(const Expr&)>& blockOf) {
+  PanelCopy rows = leftCopy(left);
+  PanelCopy columns = rightCopy(right);
+  if (!rows.fitsRegisters() || !columns.fitsRegisters()) {
+    return writer_.loop(Span::whole(steps), zeros(), [&](const Expr& step, const Regs& sums) {
+      return add(sums, left, right, blockOf(step));
+    });
+  }
+  const auto joined = [](Regs first, const Regs& second) {
+    first.insert(first.end(), second.begin(), second.end());
+    return first;
   };
-  const int64_t threads = shape_.threads();
-  const Reg thread = writer_.scalar(writer_.thread());
-  if (lines * vectors % threads != 0 || lines * vectors > kMostUnrolled * threads) {
-    return code_.loop(thread, code_.integer(lines * vectors), code_.integer(threads), copyVector);
-  }
-  for (int64_t done = 0; done < lines * vectors; done += threads) {
-    copyVector(code_.add(thread, code_.integer(done)));
-  }
+  const auto fetch = [&](const Expr& step, const Regs& otherwise) {
+    const Reg number = writer_.scalar(step);
+    const auto read = [&] {
+      const DepthBlock block = blockOf(writer_.bind(number, steps));
+      Regs share = rows.fetch(block);
+      return joined(std::move(share), columns.fetch(block));
+    };
+    return code_.choose(code_.less(number, writer_.scalar(steps)), read, [&] { return otherwise; });
+  };
+  const Regs first = fetch(0, joined(rows.zeros(), columns.zeros()));
+  const auto step = [&](const Expr& number, const Regs& carried) {
+    const auto sums = carried.begin() + std::ssize(first);
+    const Regs share(carried.begin(), sums);
+    rows.stash(share);
+    columns.stash(std::span(share).subspan(rows.zeros().size()));
+    code_.barrier();
+    Regs next = fetch(number + 1, share);
+    return joined(std::move(next), addPanels({sums, carried.end()}, leftPanel(left), shape_.depth));
+  };
+  const Regs last = writer_.loop(Span::whole(steps), joined(first, zeros()), step);
+  return {last.begin() + std::ssize(first), last.end()};
 }
 
-Regs Tiles::add(const Regs& sums, const Side& left, const Side& right, const Expr& block,
-                const Expr& extent) {
-  const Panel panel = left.alongDepth ? Panel{left_, shape_.depth + shape_.lanes, 1}
-                                      : Panel{left_, 1, shape_.rows() + shape_.lanes};
-  copy(left, shape_.rows(), block, extent, panel);
-  return add(sums, panel, right, block, extent);
-}
-
-Regs Tiles::add(const Regs& sums, const Panel& left, const Side& right, const Expr& block,
-                const Expr& extent) {
-  const Panel panel{right_, 1, shape_.columns() + shape_.lanes};
-  copy(right, shape_.columns(), block, extent, panel);
+Regs Tiles::add(const Regs& sums, const Side& left, const Side& right, const DepthBlock& block) {
+  PanelCopy rows = leftCopy(left);
+  if (!rows.fitsRegisters()) {
+    rows.copy(block);
+    return add(sums, leftPanel(left), right, block);
+  }
+  const Regs share = rows.fetch(block);
+  rightCopy(right).copy(block);
+  rows.stash(share);
   code_.barrier();
-  const Reg rows = writer_.advance(left.memory, row(0) * left.positionStride, dtype_);
-  const Reg columns = writer_.advance(panel.memory, column(0), dtype_);
-  const Span steps{0, writer_.block(block, shape_.depth, extent).length, shape_.depth};
-  const Regs results = writer_.loop(steps, sums, [&](const Expr& k, Regs next) {
-    const Reg factors = writer_.advance(rows, k * left.depthStride, dtype_);
-    const Reg line = writer_.advance(columns, k * panel.depthStride, dtype_);
-    Regs vectors;
-    for (int v = 0; v < shape_.vectorsEach; ++v) {
-      const Reg place = writer_.advance(line, column(v) - column(0), dtype_);
-      vectors.push_back(code_.load({dtype_, shape_.lanes}, place));
+  return addPanels(sums, leftPanel(left), usedDepth(block));
+}
+
+Regs Tiles::add(const Regs& sums, const Panel& left, const Side& right, const DepthBlock& block) {
+  rightCopy(right).copy(block);
+  code_.barrier();
+  return addPanels(sums, left, usedDepth(block));
+}
+
+/// By step, and then by row. A GPU reads whole vectors of them, whichever way they lie.
+std::vector<Regs> Tiles::readFactors(Reg first, const Panel& left, int steps) {
+  const bool alongRows = writer_.hasGpuThreads() && left.positionStride == 1 &&
+                         shape_.rowsEach % shape_.lanes == 0;
+  const int lanes = alongRows ? shape_.lanes : steps;
+  std::vector<Regs> factors(steps);
+  for (int i = 0; i < shape_.rowsEach; i += alongRows ? lanes : 1) {
+    const Reg place = writer_.advance(first, i * left.positionStride, dtype_);
+    const Reg vector = writer_.loadLocal({dtype_, lanes}, place);
+    for (int lane = 0; lane < lanes; ++lane) {
+      factors[alongRows ? 0 : lane].push_back(code_.extract(vector, lane));
     }
-    auto sum = next.begin();
-    for (int i = 0; i < shape_.rowsEach; ++i) {
-      const Reg factor =
-          code_.load({dtype_}, writer_.advance(factors, i * left.positionStride, dtype_));
-      for (const Reg vector : vectors) {
-        *sum = code_.fma(factor, vector, *sum);
-        ++sum;
+  }
+  return factors;
+}
+
+Regs Tiles::addPanels(const Regs& sums, const Panel& left, const Expr& depth) {
+  const int64_t share = shape_.depth / shape_.slices;
+  const bool alongDepth =
+      writer_.hasGpuThreads() && left.depthStride == 1 && share % shape_.lanes == 0;
+  const int steps = alongDepth ? shape_.lanes : 1;
+  const Expr start = slice_ * share;
+  const Reg rows =
+      writer_.advance(left.memory, row(0) * left.positionStride + start * left.depthStride, dtype_);
+  const Reg columns =
+      writer_.advance(right_.memory, column(0) + start * right_.depthStride, dtype_);
+  const Span rounds{0, floorDiv(depth, int64_t{shape_.slices} * steps), share / steps};
+  const Regs results = writer_.loop(rounds, sums, [&](const Expr& round, Regs next) {
+    Expr k = round * steps;
+    const Reg first = writer_.advance(rows, k * left.depthStride, dtype_);
+    for (const Regs& factors : readFactors(first, left, steps)) {
+      const Reg line = writer_.advance(columns, k * right_.depthStride, dtype_);
+      for (int v = 0; v < shape_.vectorsEach; ++v) {
+        const Reg place = writer_.advance(line, column(v) - column(0), dtype_);
+        const Reg vector = writer_.loadLocal({dtype_, shape_.lanes}, place);
+        for (int i = 0; i < shape_.rowsEach; ++i) {
+          Reg& sum = next[i * shape_.vectorsEach + v];
+          sum = code_.fma(factors[i], vector, sum);
+        }
       }
+      k = k + 1;
     }
     return next;
   });
@@ -112,22 +146,47 @@ Regs Tiles::add(const Regs& sums, const Panel& left, const Side& right, const Ex
   return results;
 }
 
-// The sums take turns in the first register, so that the epilogue is written only once.
-void Tiles::finish(const Regs& sums, const Side& rows, const Side& columns,
-                   const std::function<std::vector<Expr>(const Expr&, const Expr&)>& index) {
-  writer_.loop(Span::whole(std::ssize(sums)), sums, [&](const Expr& number, Regs queue) {
-    const Reg i = writer_.scalar(rows.first + row(floorDiv(number, shape_.vectorsEach)));
-    const Reg j = writer_.scalar(columns.first + column(mod(number, shape_.vectorsEach)));
+void Tiles::finish(const Regs& sums, const Side& rows, const Side& columns, const Index& index) {
+  const auto finishVector = [&](const Expr& down, const Expr& across, Reg sum) {
+    const Reg i = writer_.scalar(rows.first + down);
+    const Reg j = writer_.scalar(columns.first + across);
     writer_.onLanes(i, rows.extent, 1, shape_.rows(), {}, [&](const Expr& row, const Regs&) {
       const auto write = [&](const Expr& column, const Regs&) {
-        Elements(writer_).finishAnchor(index(row, column), queue.front());
+        Elements(writer_).finishAnchor(index(row, column), sum);
         return Regs{};
       };
       return writer_.onLanes(j, columns.extent, shape_.lanes, shape_.columns(), {}, write);
     });
-    std::ranges::rotate(queue, queue.begin() + 1);
-    return queue;
-  });
+  };
+  if (shape_.slices == 1) {
+    // The sums take turns in the first register, so that the epilogue is written only once.
+    writer_.loop(Span::whole(std::ssize(sums)), sums, [&](const Expr& number, Regs queue) {
+      finishVector(row(floorDiv(number, shape_.vectorsEach)),
+                   column(mod(number, shape_.vectorsEach)), queue.front());
+      std::ranges::rotate(queue, queue.begin() + 1);
+      return queue;
+    });
+    return;
+  }
+  const int64_t area = shape_.rows() * shape_.columns();
+  for (int i = 0; i < std::ssize(sums); ++i) {
+    const Expr place =
+        row(i / shape_.vectorsEach) * shape_.columns() + column(i % shape_.vectorsEach);
+    writer_.storeLocal(sums[i], writer_.advance(memory_, slice_ * area + place, dtype_));
+  }
+  code_.barrier();
+  const int64_t vectors = area / shape_.lanes;
+  code_.loop(writer_.scalar(writer_.thread()), code_.integer(vectors),
+             code_.integer(shape_.threads()), [&](Reg number) {
+               const Expr place = writer_.bind(number, vectors) * shape_.lanes;
+               Reg total;
+               for (int slice = 0; slice < shape_.slices; ++slice) {
+                 const Reg part = writer_.loadLocal(
+                     sums[0].type, writer_.advance(memory_, slice * area + place, dtype_));
+                 total = total ? code_.add(total, part) : part;
+               }
+               finishVector(floorDiv(place, shape_.columns()), mod(place, shape_.columns()), total);
+             });
 }
 
 }  // namespace ferrule::kernel::gpu

@@ -69,6 +69,7 @@ class Assigner {
     plan_.storage.resize(graph_.nodes.size());
     for (const Graph::Input& input : graph_.inputs) {
       inputs_.push_back(external(Buffer::Space::Input, inputs_.size(), input.type, input.strides));
+      plan_.buffers[inputs_.back().buffer].isWeight = input.weight;
     }
     for (const auto& [value, strides] : graph_.outputs) {
       outputs_.push_back(external(Buffer::Space::Output, outputs_.size(), value->type, strides));

@@ -21,6 +21,7 @@ struct Buffer {
   std::string key = {};   ///< what a Prepared buffer holds
   int cell = -1;          ///< the buffers of one cell are the same memory, seen with other sizes
   bool measured = false;  ///< its size is known only during the call
+  bool isWeight = false;  ///< an Input that is bound once, and not passed at each call
 };
 
 struct Storage {

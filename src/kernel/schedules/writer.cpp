@@ -186,6 +186,7 @@ Reg Writer::load(const Storage& storage, const std::vector<Expr>& index) {
   if (stride == Expr(0)) return code.load({dtype}, first);
   if (stride == Expr(1)) {
     if (loadHooks_.contains(storage.buffer)) loadHooks_.at(storage.buffer)(offset);
+    if (isAligned(storage.buffer, offset)) return code.loadAligned({dtype, lanes_.count}, first);
     return code.load({dtype, lanes_.count}, first, lanes_.mask);
   }
   Regs values;
@@ -205,6 +206,7 @@ void Writer::store(const Storage& storage, const std::vector<Expr>& index, Reg v
   value = code.splat(value, lanes_.count);
   if (lanes_.count == 1 || laneStride(offset) == Expr(1)) {
     const Reg pointer = advance(place.pointer, offset, dtype);
+    if (isAligned(storage.buffer, offset)) return code.storeAligned(value, pointer);
     const auto plainly = [&] { code.store(value, pointer, lanes_.mask); };
     const bool wholeLines = !lanes_.mask && lanes_.count * byteSize(dtype) % kCacheLine == 0;
     if (!wholeLines || !streams_.contains(storage.buffer)) return plainly();

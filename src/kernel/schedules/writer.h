@@ -60,6 +60,7 @@ class Writer {
     int count = 1;
     Reg active = {};  ///< in a last, partial vector: how many lanes are real
     Reg mask = {};
+    bool isAligned = false;  ///< whether the first position is a multiple of `count`
   };
   using Step = std::function<Regs(const Expr& position, const Regs& carried)>;
   using Body = std::function<void(const Expr& position)>;
@@ -82,6 +83,8 @@ class Writer {
 
   // Only on GPUs.
   const Gpu* gpu() const { return environment.target.gpu ? &*environment.target.gpu : nullptr; }
+  /// False also for a driver that runs the kernels on a CPU.
+  bool hasGpuThreads() const { return gpu() != nullptr && gpu()->lanes == 1; }
   /// As `task`, for tasks that are groups of this many threads.
   Expr group(const Expr& groups, int threads);
   /// As `task`, with at most this many threads in a group.
@@ -91,6 +94,9 @@ class Writer {
   Expr thread() { return bind(code.parameter(kThread), groupSize_); }
   /// Memory that the group shares, aligned to 16 bytes.
   Reg local(int64_t elements, DType dtype);
+  /// A vector in local memory, at a multiple of its lanes.
+  Reg loadLocal(Type type, Reg pointer);
+  void storeLocal(Reg value, Reg pointer);
   /// While it is set, the threads of a group compute each element together.
   Team* team = nullptr;
 
@@ -170,6 +176,7 @@ class Writer {
   void readGpuParameters();
   void placeGpuScratch(Reg task);
   Function finishForGpu(Function function);
+  bool isAligned(int buffer, const Expr& offset) const;
   Reg field(size_t offset, Type type);
   Reg inLane(const Expr& expr, int lane);
   Reg atomInLane(const Atom& atom, int lane);

@@ -96,6 +96,23 @@ Reg Writer::local(int64_t elements, DType dtype) {
   return code.offset(code.parameter(kLocal), code.integer(start), 1);
 }
 
+Reg Writer::loadLocal(Type type, Reg pointer) {
+  return hasGpuThreads() ? code.loadAligned(type, pointer) : code.load(type, pointer);
+}
+
+void Writer::storeLocal(Reg value, Reg pointer) {
+  hasGpuThreads() ? code.storeAligned(value, pointer) : code.store(value, pointer);
+}
+
+// Each buffer that the runtime allocates is one of the driver's. Arguments may start anywhere.
+bool Writer::isAligned(int buffer, const Expr& offset) const {
+  const Buffer::Space space = plan.buffers[buffer].space;
+  const bool isOwn = space == Buffer::Space::Temporary || space == Buffer::Space::Prepared ||
+                     plan.buffers[buffer].isWeight;
+  if (!hasGpuThreads() || !lanes_.isAligned || !isOwn || kernel.local.contains(buffer)) return false;
+  return lanes_.variable >= 0 && exactDiv(offset.substitute({{lanes_.variable, 0}}), lanes_.count);
+}
+
 Function Writer::finishForGpu(Function function) {
   FERRULE_CHECK(groupSize_ <= gpu()->threads && localBytes_ <= gpu()->localBytes,
                 describe(plan, kernel), " takes ", groupSize_, " threads and ", localBytes_,

@@ -32,7 +32,7 @@ Expr Writer::task(const Expr& tasks) {
 }
 
 Expr Writer::tasksFor(const Expr& work) const {
-  if (gpu() != nullptr && gpu()->lanes == 1) {
+  if (hasGpuThreads()) {
     const Expr affordable = floorDiv(kMostGpuScratch, max(launch_.scratchBytes, 1));
     return max(min(floorDiv(work, kLeastGpuWork), min(affordable, kMostGpuTasks)), 1);
   }
@@ -147,7 +147,8 @@ void Writer::onVector(const Expr& first, const Expr& extent, int lanes, const Bo
 
 Regs Writer::onLanes(Reg first, const Expr& extent, int lanes, int64_t block, const Regs& initial,
                      const Step& step) {
-  const auto whole = [&] { return withLanes(first, extent, {.count = lanes}, initial, step); };
+  const auto whole = [&] {
+ return withLanes(first, extent, {.count = lanes, .isAligned = true}, initial, step); };
   if (exactDiv(extent, block)) return whole();
   const auto nothing = [&] { return initial; };
   const Reg inside = code.less(first, scalar(extent));

@@ -39,6 +39,7 @@ struct Cuda {
   int (*popContext)(Handle*) = library["cuCtxPopCurrent_v2"];
   int (*finishContext)() = library["cuCtxSynchronize"];
   int (*finishStream)(Stream) = library["cuStreamSynchronize"];
+  int (*isCapturing)(Stream, int*) = library["cuStreamIsCapturing"];
   int (*allocate)(Address*, size_t) = library["cuMemAlloc_v2"];
   int (*free)(Address) = library["cuMemFree_v2"];
   int (*upload)(Address, const void*, size_t, Stream) = library["cuMemcpyHtoDAsync_v2"];
@@ -99,6 +100,15 @@ class CudaDevice : public Device {
 
   void copy(Stream stream, Address to, Address from, int64_t bytes) override {
     if (bytes > 0) call("copy within it", cuda().copy, to, from, bytes, stream);
+  }
+
+  // A replay would use working memory that later calls may free or share.
+  void checkStream(Stream stream) override {
+    int isCapturing = 0;
+    if (stream != nullptr) call("examine a stream", cuda().isCapturing, stream, &isCapturing);
+    if (isCapturing == 0) return;
+    throw Failure(FERRULE_UNSUPPORTED,
+                  "a call cannot be captured in a CUDA graph; make it outside the capture");
   }
 
   void submit(Stream /*stream*/) override {}

@@ -84,6 +84,8 @@ class Device {
   virtual void download(Stream stream, void* to, Address from, int64_t bytes) = 0;
   /// The ranges do not overlap.
   virtual void copy(Stream stream, Address to, Address from, int64_t bytes) = 0;
+  /// Throws Failure if the stream would not do its work now, but record it.
+  virtual void checkStream(Stream /*stream*/) {}
   /// Makes sure that the stream's work starts.
   virtual void submit(Stream stream) = 0;
   /// Waits for the work of all streams.

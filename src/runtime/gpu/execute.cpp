@@ -57,6 +57,7 @@ class Execution {
   /// Takes all the memory whose size is known, so that a lack of it leaves the inputs unwritten.
   void start() {
     device_.checkProcess();
+    device_.checkStream(stream_);
     if (memory_.stream && *memory_.stream != stream_) device_.finish();
     memory_.stream = stream_;
     memory_.inputAddresses.assign(call_.inputs.size(), std::nullopt);

@@ -115,6 +115,10 @@ CUresult cuStreamSynchronize(CUstream stream) {
   });
 }
 
+CUresult cuStreamIsCapturing(CUstream /*stream*/, CUstreamCaptureStatus* status) {
+  return answer(status, CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
 CUresult cuCtxSynchronize() {
   return inContext([] {
     for (const auto& queue : state().queues) cuStreamSynchronize(queue.first);
