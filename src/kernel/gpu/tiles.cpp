@@ -71,8 +71,8 @@ Regs Tiles::multiply(const Side& left, const Side& right, const Expr& steps,
     const Regs share(carried.begin(), sums);
     rows.stash(share);
     columns.stash(std::span(share).subspan(rows.zeros().size()));
-    code_.barrier();
     Regs next = fetch(number + 1, share);
+    code_.barrier();  // only now, or NVIDIA's assembler would move the loads behind the product
     return joined(std::move(next), addPanels({sums, carried.end()}, leftPanel(left), shape_.depth));
   };
   const Regs last = writer_.loop(Span::whole(steps), joined(first, zeros()), step);
