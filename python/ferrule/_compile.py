@@ -9,7 +9,16 @@ from typing import Any
 
 import torch
 
-from ferrule import _cache, _compat, _compat_calls, _compat_devices, _complex, _extensions, _native
+from ferrule import (
+    _cache,
+    _compat,
+    _compat_backend,
+    _compat_calls,
+    _compat_devices,
+    _complex,
+    _extensions,
+    _native,
+)
 from ferrule._errors import FALLBACK_REMEDY, OPERATOR_REMEDY, Cause, Error, refusal
 from ferrule._graph_text import DTYPES
 from ferrule._progress import Progress
@@ -23,7 +32,7 @@ def native_operators() -> frozenset[str]:
 
 
 @functools.cache
-def new_host(target: Target, gpu_allocator: Callable[[str], Any] | None = None) -> _native.Host:
+def new_host(target: Target) -> _native.Host:
     def on_gpu(name: str) -> Any:
         return functools.partial(
             torch.empty_strided, dtype=DTYPES[name], device=target.torch_device()
@@ -37,9 +46,10 @@ def new_host(target: Target, gpu_allocator: Callable[[str], Any] | None = None) 
         is_conjugate=torch.Tensor.is_conj,
         thread_library=_compat.thread_library(),
         offset=torch.Tensor.storage_offset,
-        gpu_allocator=gpu_allocator or on_gpu,
+        gpu_allocator=on_gpu,
         stream=_compat_devices.stream_of(target.torch_device) if target.api == "cuda" else None,
         gpu_results=target.home.type != "cpu",
+        adopt=_compat_backend.from_capsule,
     )
 
 

@@ -125,6 +125,7 @@ class Host:
         gpu_allocator: Callable[[str], Callable[..., Any]] | None = None,
         stream: Callable[[], int] | None = None,
         gpu_results: bool = False,
+        adopt: Callable[[object], Any] | None = None,
     ) -> Host:
         """
         allocator: given a dtype's name in graph text ("f32"), returns a function from sizes and
@@ -142,6 +143,7 @@ class Host:
         gpu_allocator: as `allocator`, for the results of a call that has an input on a GPU, or of
             every call with `gpu_results`.
         stream: gives the CUDA stream for a call.
+        adopt: makes a tensor of a DLPack capsule. With it, the runtime allocates on OpenCL.
         """
 
     @property
@@ -221,6 +223,43 @@ class Program:
 
     def time_tasks(self, inputs: Sequence[Any], threads: int, /) -> list[float | None]:
         """Runs on one thread the tasks that it makes for that many. None ends each step's times."""
+
+class Shortcuts:
+    """A kernel that remembers which program served which call, and then runs no Python."""
+
+    def __new__(
+        cls,
+        make_kernel: Callable[[Shortcuts], Any],
+        setting: Callable[[], object],
+        singletons: tuple[type, ...],
+    ) -> Shortcuts:
+        """
+        make_kernel: asked at the first call for the object that is called where no shortcut fits.
+            If a shortcut raises, its `recover(error, args, kwargs)` gives the result.
+        setting: gives a singleton that calls depend on besides their arguments.
+        singletons: the types whose objects are equal only to themselves, and are never freed.
+        """
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def learn(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        program: Program,
+        carries: bool,
+        sizes: Sequence[int],
+        feeds: Sequence[int],
+        results: Any,
+        /,
+    ) -> None:
+        """For calls with these dtypes, sizes, strides and values. Does nothing if an argument is
+        none of a tensor with `__dlpack_c_exchange_api__`, an int, a float, a str, a singleton or
+        a list of those.
+
+        carries: the numbers may vary, and become words as in `_device/numbers.py`.
+        feeds: for each input, its place among the tensors, the words and `sizes`.
+        results: None, the place of an output, `~` that of an input, or a tuple of those.
+        """
 
 @final
 class Tensor:

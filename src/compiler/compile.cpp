@@ -72,7 +72,9 @@ Graph runPasses(Graph graph, const Target& target, const passes::Observer& obser
 kernel::Limits limitsOf(const Target& target) {
   constexpr size_t kMostGpuBuffers = 48;
   if (!target.gpu) return {};
-  return {.buffers = kMostGpuBuffers, .localBytes = std::min(target.gpu->localBytes / 2, 16384)};
+  return {.buffers = kMostGpuBuffers,
+          .localBytes = std::min(target.gpu->localBytes / 2, 16384),
+          .fusesShortRows = true};
 }
 
 runtime::Program compileGraph(Graph graph, const CompileOptions& options, Dumper& dump) {

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "python/os.h"
+#include "python/tensor.h"
 #include "runtime/private_api.h"
 
 namespace ferrule::python {
@@ -50,13 +51,7 @@ bool hasLayout(const DLTensor& tensor, const DLTensor& layout) {
 
 /// Clears the current exception and returns the first line of its message.
 std::string takeCause() {
-  PyObject* type = nullptr;
-  PyObject* value = nullptr;
-  PyObject* traceback = nullptr;
-  PyErr_Fetch(&type, &value, &traceback);
-  PyErr_NormalizeException(&type, &value, &traceback);
-  const std::array owned = {Ref(type), Ref(value), Ref(traceback)};
-  const std::string text = toText(value);
+  const std::string text = toText(takeException().get());
   return text.substr(0, text.find('\n'));
 }
 
@@ -79,15 +74,16 @@ PyObject* newHost(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
     PyObject* gpuAllocator = Py_None;
     PyObject* stream = Py_None;
     int isHome = 0;
-    parse(arguments, keywords, "OO|OOOOOOp:Host",
+    PyObject* adopt = Py_None;
+    parse(arguments, keywords, "OO|OOOOOOpO:Host",
           {"allocator", "export", "is_lazy", "thread_library", "offset", "is_conjugate",
-           "gpu_allocator", "stream", "gpu_results", nullptr},
+           "gpu_allocator", "stream", "gpu_results", "adopt", nullptr},
           &allocator, &exporter, &isLazy, &library, &offset, &isConjugate, &gpuAllocator, &stream,
-          &isHome);
+          &isHome, &adopt);
     return Boxed<Host>::create(
         type, Host(share(allocator), share(exporter), share(isLazy), share(isConjugate),
                    share(offset), library == Py_None ? "" : toPath(library),
-                   {share(gpuAllocator), share(stream), isHome != 0}));
+                   {share(gpuAllocator), share(stream), isHome != 0, share(adopt)}));
   });
 }
 
@@ -156,7 +152,11 @@ PyObject* Host::allocatorFor(DLDataType type, bool onGpu) {
   return found->second.get();
 }
 
-std::pair<Ref, void*> Host::allocate(const DLTensor& layout) {
+std::pair<Ref, void*> Host::allocate(const ModuleState& state, const DLTensor& layout) {
+  if (layout.device.device_type == kDLExtDev && gpu_.adopt.get() != Py_None) {
+    const auto [capsule, address] = allocateCapsule(state, layout);
+    return {call(gpu_.adopt.get(), capsule.get()), address};
+  }
   PyObject* allocator = allocatorFor(layout.dtype, layout.device.device_type != kDLCPU);
   const Ref sizes = toTuple(layout.shape, layout.ndim);
   const Ref strides = toTuple(layout.strides, layout.ndim);

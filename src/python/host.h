@@ -18,6 +18,7 @@ class Host {
     Ref allocator;
     Ref stream;
     bool isHome = false;  ///< the results go there even if no input does
+    Ref adopt;
   };
 
   Host(Ref allocator, Ref exporter, Ref isLazy, Ref isConjugate, Ref offset,
@@ -30,7 +31,7 @@ class Host {
   View hold(PyObject* tensor) const;
 
   /// A new tensor of this layout, and its address.
-  std::pair<Ref, void*> allocate(const DLTensor& layout);
+  std::pair<Ref, void*> allocate(const ModuleState& state, const DLTensor& layout);
 
   /// Sets the options that concern GPUs.
   void place(ferrule_options& options) const;

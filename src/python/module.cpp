@@ -46,10 +46,11 @@ int initialize(PyObject* module) {
     addErrors(module, state);
     state.hostType = addType(module, hostSpec());
     state.storeType = addType(module, storeSpec());
-    addType(module, programSpec());
+    state.programType = addType(module, programSpec());
     state.tensorType = addType(module, tensorSpec());
     state.modelType = addType(module, modelSpec());
     addType(module, runnerSpec());
+    addType(module, shortcutsSpec());
   });
 }
 

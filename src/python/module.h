@@ -15,6 +15,7 @@ struct ModuleState {
   std::array<PyObject*, FERRULE_KERNEL_ERROR + 1> errorByStatus;
   PyTypeObject* hostType;
   PyTypeObject* storeType;
+  PyTypeObject* programType;
   PyTypeObject* tensorType;
   PyTypeObject* modelType;
 
@@ -58,6 +59,7 @@ PyType_Spec& programSpec();
 PyType_Spec& tensorSpec();
 PyType_Spec& modelSpec();
 PyType_Spec& runnerSpec();
+PyType_Spec& shortcutsSpec();
 
 PyObject* requirements(PyObject* module, PyObject* arguments);
 

@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace ferrule::python {
 
@@ -55,6 +56,28 @@ inline Ref toTuple(const int64_t* numbers, size_t count) {
     PyTuple_SetItem(tuple.get(), index, check(PyLong_FromLongLong(numbers[index])));
   }
   return tuple;
+}
+
+inline std::vector<int64_t> toNumbers(PyObject* sequence) {
+  const Ref items = own(PySequence_Tuple(sequence));
+  std::vector<int64_t> numbers(PyTuple_Size(items.get()));
+  for (Py_ssize_t index = 0; index < std::ssize(numbers); ++index) {
+    numbers[index] = PyLong_AsLongLong(PyTuple_GetItem(items.get(), index));
+    if (PyErr_Occurred() != nullptr) throw PythonError{};
+  }
+  return numbers;
+}
+
+/// Clears the current exception, and returns it.
+inline Ref takeException() {
+  PyObject* type = nullptr;
+  PyObject* value = nullptr;
+  PyObject* traceback = nullptr;
+  PyErr_Fetch(&type, &value, &traceback);
+  PyErr_NormalizeException(&type, &value, &traceback);
+  Py_DecRef(type);
+  Py_DecRef(traceback);
+  return Ref(value);
 }
 
 /// str(object)

@@ -1,4 +1,6 @@
 // The class Program, whose `run` is the path of every call of a compiled model.
+#include "python/program.h"
+
 #include <algorithm>
 #include <vector>
 
@@ -78,7 +80,28 @@ class Call {
   /// Returns the list of outputs. A mismatch that is tolerated gives None.
   Ref run(PyObject* sequence, bool tolerateMismatch,
           decltype(&ferrule_instance_run) function = ferrule_instance_run) {
-    const std::vector<DLTensor> inputs = viewInputs(sequence);
+    return run(viewInputs(sequence), tolerateMismatch, function);
+  }
+
+  Ref tryRun(std::span<Operand> operands) {
+    static constexpr bool kCarried = false;
+    static constexpr int64_t kNoStride = 0;
+    std::vector<DLTensor> inputs;
+    inputs.reserve(operands.size());
+    for (auto& [tensor, number] : operands) {
+      inputs.push_back(tensor != nullptr ? viewInput(tensor, inputs.size())
+                                         : DLTensor{.data = const_cast<bool*>(&kCarried),
+                                                    .device = {kDLCPU, 0},
+                                                    .ndim = 1,
+                                                    .dtype = {kDLBool, 8, 1},
+                                                    .shape = &number,
+                                                    .strides = const_cast<int64_t*>(&kNoStride)});
+    }
+    return run(inputs, true, ferrule_instance_run);
+  }
+
+  Ref run(std::span<const DLTensor> inputs, bool tolerateMismatch,
+          decltype(&ferrule_instance_run) function) {
     results_ = own(PyList_New(0));
     program_.host->place(options_);
     char* message = nullptr;
@@ -130,7 +153,7 @@ class Call {
     Call& call = of(context);
     const bool released = call.gil_.acquire();
     const int status = guardedCallback([&] {
-      auto [tensor, address] = call.program_.host->allocate(*layout);
+      auto [tensor, address] = call.program_.host->allocate(call.state_, *layout);
       PyObject* list = call.results_.get();
       const auto position = static_cast<Py_ssize_t>(index);
       while (PyList_Size(list) <= position) append(call.results_, none());
@@ -286,6 +309,10 @@ PyObject* run(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
 }
 
 }  // namespace
+
+Ref tryRun(PyObject* program, std::span<Operand> operands) {
+  return Call(program, 1).tryRun(operands);
+}
 
 PyObject* requirements(PyObject* module, PyObject* arguments) {
   return guarded([&] {

@@ -254,16 +254,6 @@ Tensor inMainMemory(PyObject* self) {
   return {memory, memory->data(), tensor.dtype, tensor.sizes, tensor.strides, true};
 }
 
-std::vector<int64_t> toNumbers(PyObject* sequence) {
-  const Ref items = own(PySequence_Tuple(sequence));
-  std::vector<int64_t> numbers(PyTuple_Size(items.get()));
-  for (Py_ssize_t index = 0; index < std::ssize(numbers); ++index) {
-    numbers[index] = PyLong_AsLongLong(PyTuple_GetItem(items.get(), index));
-    if (PyErr_Occurred() != nullptr) throw PythonError{};
-  }
-  return numbers;
-}
-
 PyObject* newTensor(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
   return guarded([&] {
     PyObject* producer = nullptr;
@@ -400,6 +390,18 @@ PyObject* tensorAt(PyObject* module, PyObject* arguments, PyObject* keywords) {
   });
 }
 
+std::pair<Ref, void*> allocateCapsule(const ModuleState& state, const DLTensor& layout) {
+  DLManagedTensorVersioned* managed = nullptr;
+  state.call(ferrule_private_allocate, &layout, &managed);
+  Tensor tensor{.owner = {managed, ferrule_tensor_free},
+                .data = static_cast<std::byte*>(managed->dl_tensor.data),
+                .dtype = layout.dtype,
+                .sizes = {layout.shape, layout.shape + layout.ndim},
+                .strides = {layout.strides, layout.strides + layout.ndim},
+                .device = layout.device};
+  return {produce<DLManagedTensor>(std::move(tensor), 0), managed->dl_tensor.data};
+}
+
 PyObject* deviceCapsule(PyObject* module, PyObject* arguments) {
   return guarded([&] {
     const char* dtype = nullptr;
@@ -412,12 +414,7 @@ PyObject* deviceCapsule(PyObject* module, PyObject* arguments) {
                   .device = {kDLExtDev, 0}};
     if (tensor.strides.size() != tensor.sizes.size())
       fail(PyExc_RuntimeError, "each size needs a stride");
-    const DLTensor layout = tensor.view();
-    DLManagedTensorVersioned* managed = nullptr;
-    ModuleState::of(module).call(ferrule_private_allocate, &layout, &managed);
-    tensor.owner.reset(managed, ferrule_tensor_free);
-    tensor.data = static_cast<std::byte*>(managed->dl_tensor.data);
-    return produce<DLManagedTensor>(std::move(tensor), 0);
+    return allocateCapsule(ModuleState::of(module), tensor.view()).first;
   });
 }
 

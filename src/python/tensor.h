@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "python/object.h"
+#include "python/module.h"
 
 namespace ferrule::python {
 
@@ -29,6 +29,9 @@ struct Tensor {
   /// Points into this object.
   DLTensor view();
 };
+
+/// A DLPack capsule of unfilled memory on the layout's device, and its address.
+std::pair<Ref, void*> allocateCapsule(const ModuleState& state, const DLTensor& layout);
 
 PyObject* tensorAt(PyObject* module, PyObject* arguments, PyObject* keywords);
 PyObject* deviceCapsule(PyObject* module, PyObject* arguments);

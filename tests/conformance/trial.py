@@ -100,6 +100,7 @@ class _Run:
 def _compare(name, dtype, sample, eager, dynamic):
     if target == "device":
         compiled = OnDevice(sample.function(device="ferrule"))
+        _Run(name, sample, compiled, sample.tensors())  # a repeated call takes a shorter way
     else:
         options = {"dynamic_shapes": dynamic or None, "target": target}
         compiled = ferrule.optimize(sample.function(), sample.tensors(), **options)

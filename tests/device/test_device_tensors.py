@@ -143,7 +143,7 @@ def test_threads_share_the_device():
 
 def test_a_slice_of_opinfo_has_no_wrong_result(tmp_path):
     results = tmp_path / "results.jsonl"
-    options = ["--slice", 30, "--samples", 1, "--seed", 3, "--results", results]
+    options = ["--slice", 30, "--samples", 1, "--seed", 2, "--results", results]
     done = in_process({}, "-m", "tests.conformance", "--target", "device", *options)
     assert done.returncode == 0, done.stdout + done.stderr
     statuses = [json.loads(line)["status"] for line in results.read_text().splitlines() if line]

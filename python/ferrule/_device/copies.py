@@ -105,7 +105,18 @@ def _convert(tensor: torch.Tensor, *, non_blocking: bool = False, **options: Any
     return _compat_backend.on_metadata("_to_copy")(tensor, **options)
 
 
+def _clone(tensor: torch.Tensor, *, memory_format: Any = None) -> Any:
+    """Torch's own would come back to Python twice."""
+    keeps_strides = memory_format is None or memory_format is torch.preserve_format
+    if not (keeps_strides and tensor.is_contiguous()) or tensor.is_conj() or tensor.is_neg():
+        return _compat_backend.on_metadata("clone")(tensor, memory_format=memory_format)
+    copy = memory.empty(tensor.dtype, tensor.shape, tensor.stride())
+    transfer(WITHIN, copy.data_ptr(), tensor.data_ptr(), tensor.nbytes)
+    return copy
+
+
 KERNELS: dict[str, Callable[..., Any]] = {
+    "clone": _clone,
     "_to_copy": _convert,
     "_local_scalar_dense": lambda tensor: to_cpu(tensor).item(),
     "_copy_from": lambda source, to, non_blocking=False: to.copy_(source),

@@ -1,6 +1,5 @@
 """The device's tensors. Each has a real storage, whose address only the runtime can resolve."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -36,10 +35,6 @@ def empty(dtype: torch.dtype, sizes: Sequence[int], strides: Sequence[int]) -> t
         raise Error(str(error)) from None
     memory = new_storage(span(sizes, strides) * dtype.itemsize)
     return _point(_compat_backend.tensor_without_memory(dtype), memory, 0, sizes, strides)
-
-
-def allocator(dtype: torch.dtype) -> Callable[[Sequence[int], Sequence[int]], torch.Tensor]:
-    return functools.partial(empty, dtype)
 
 
 def new_storage(size: int) -> torch.UntypedStorage:

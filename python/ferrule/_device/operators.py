@@ -20,6 +20,7 @@ _MOST_ROUTES = 4096
 _LOCK = _locks.RLock()
 # Torch's own kernels for these allocate and copy, which needs no program.
 _COPIES = {"clone", "copy", "_to_copy", "lift_fresh_copy", "_unsafe_view", "lift", "alias"}
+_SINGLETONS = (type(None), bool, torch.dtype, torch.layout, torch.memory_format)
 _default_dtype = torch.get_default_dtype
 
 
@@ -32,8 +33,9 @@ class _Route(NamedTuple):
 
 
 class Kernel:
-    def __init__(self, operator: Any) -> None:
+    def __init__(self, operator: Any, shortcuts: _native.Shortcuts) -> None:
         self._operator = operator
+        self._shortcuts = shortcuts
         self._with_tensors = numbers.with_tensors(operator)
         self._outs = _compat_backend.out_arguments(operator)
         self._routes: dict[Hashable, _Route] = {}
@@ -46,15 +48,21 @@ class Kernel:
             return self._on_cpu(args, kwargs, "the size of its out= argument is not known ahead")
         try:
             return self._run(args, kwargs)
-        except _native.Overlap:
+        except (_native.Error, MemoryError) as error:
+            return self.recover(error, args, kwargs)
+
+    def recover(self, error: BaseException, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """For a call whose program raised."""
+        if isinstance(error, _native.Overlap):
             return self._run_overlapping(args, kwargs)
-        except _native.KernelError as error:
+        if isinstance(error, _native.KernelError):
             on_cpu.run(self._operator, args, kwargs)  # raises what eager does
             raise Error(str(error)) from None
-        except _native.Error as error:
+        if isinstance(error, _native.Error):
             raise Error(f"{self._operator}: {error}") from None
-        except MemoryError as error:
+        if isinstance(error, MemoryError):
             raise torch.OutOfMemoryError(str(error)) from None
+        raise error
 
     def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         generator = kwargs.get("generator")
@@ -67,20 +75,21 @@ class Kernel:
         leaves: list[Any] = []
         _describe(values, parts, leaves)
         leaves += words
-        route = self._routes.get(key := tuple(parts))
-        if route is not None:
-            if route.program is None:
-                return self._on_cpu(args, kwargs, route.reason)
-            if (result := route.program.run([*leaves, *route.sizes], generator)) is not MISS:
-                return result
-        with _LOCK:
-            function = self._with_tensors if words else self._operator
-            call = Call(self._operator, function, values, list(named))
-            route, result = self._find_route(call, [*leaves, *call.sizes], generator)
-            if len(self._routes) >= _MOST_ROUTES:
-                self._routes.clear()
-            self._routes[key] = route
-        return self._on_cpu(args, kwargs, route.reason) if result is MISS else result
+        route, result = self._routes.get(key := tuple(parts)), MISS
+        if route is not None and route.program is not None:
+            result = route.program.run([*leaves, *route.sizes], generator)
+        if route is None or (route.program is not None and result is MISS):
+            with _LOCK:
+                function = self._with_tensors if words else self._operator
+                call = Call(self._operator, function, values, list(named))
+                route, result = self._find_route(call, [*leaves, *call.sizes], generator)
+                if len(self._routes) >= _MOST_ROUTES:
+                    self._routes.clear()
+                self._routes[key] = route
+        if route.program is None or result is MISS:
+            return self._on_cpu(args, kwargs, route.reason)
+        route.program.teach(self._shortcuts, args, kwargs, bool(words), route.sizes)
+        return result
 
     def _find_route(self, call: Call, leaves: list[Any], generator: Any) -> tuple[_Route, Any]:
         """Also runs the program that it finds."""
@@ -170,11 +179,19 @@ def _describe(values: Sequence[Any], parts: list[Any], tensors: list[Any]) -> No
 
 def register(special: Mapping[str, Callable[..., Any]]) -> list[torch.library.Library]:
     """An operator that torch composes of others is left to torch, unless it has a lowering."""
-    kernel_of = functools.cache(Kernel)
 
+    def kernel(find_operator: Callable[[], Any]) -> _native.Shortcuts:
+        return _native.Shortcuts(
+            lambda shortcuts: Kernel(find_operator(), shortcuts), _default_dtype, _SINGLETONS
+        )
+
+    @functools.cache
     def lazily(name: str) -> Callable[..., Any]:
-        kernel = functools.cache(lambda: kernel_of(_compat_backend.aten_operator(name)))
-        return lambda *args, **kwargs: kernel()(*args, **kwargs)
+        return kernel(lambda: _compat_backend.aten_operator(name))
+
+    @functools.cache
+    def kernel_of(operator: Any) -> Callable[..., Any]:
+        return kernel(lambda: operator)
 
     lowered = {
         x.removeprefix("aten.").removesuffix(".default") for x in _compile.native_operators()

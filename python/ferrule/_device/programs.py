@@ -11,11 +11,10 @@ from typing import Any
 import torch
 
 from ferrule import _cache, _checks, _compat_backend, _compile, _lowering, _native, _recipe_json
+from ferrule._assembly import Assembly, Constant, Dense, Part
 from ferrule._capture import Model
 from ferrule._contract import Contract, Dim
-from ferrule._device import memory
 from ferrule._errors import UnsupportedError
-from ferrule._graph_text import DTYPES
 from ferrule._progress import Progress
 from ferrule._recipe import Recipe
 from ferrule._sparse.boundary import CARRIER
@@ -36,6 +35,7 @@ class Program:
         self._check = _checks.predicate(recipe.checks)
         self._fed = [feed.leaf for feed in recipe.feeds]
         self._build = recipe.results.builder()
+        self._places = _places_of(recipe.results, len(self._fed))
 
     def run(self, leaves: Sequence[Any], generator: torch.Generator | None) -> Any:
         """MISS if the call does not fit. Torch's dispatcher counts the writes."""
@@ -52,6 +52,33 @@ class Program:
             inputs.append(seed.random_(-(2**63), None, generator=generator))
         outputs = self._program.try_run(inputs, 1)
         return MISS if outputs is None else self._build(outputs, inputs, leaves)
+
+    def teach(
+        self,
+        shortcuts: _native.Shortcuts,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        carries: bool,
+        sizes: Sequence[int],
+    ) -> None:
+        """Unless `run` has more to do than to pass tensors on."""
+        if self._check is None and not self.recipe.streams and self._places is not MISS:
+            program, fed, places = self._program, self._fed, self._places
+            shortcuts.learn(tuple(args), kwargs, program, carries, sizes, fed, places)
+
+
+def _places_of(results: Assembly, inputs: int) -> Any:
+    """As `Shortcuts.learn` takes them, or MISS if a result has to be built."""
+
+    def is_plain(part: Part) -> bool:
+        return part.view is None if isinstance(part, Dense) else part == Constant(None)
+
+    def in_tuples(nest: Any) -> Any:
+        return tuple(map(in_tuples, nest)) if isinstance(nest, list | tuple) else nest
+
+    if not all(map(is_plain, results.parts)):
+        return MISS
+    return in_tuples(results.builder()(range(results.outputs), range(-1, ~inputs, -1), ()))
 
 
 class Family:
@@ -120,8 +147,7 @@ def _target() -> Target:
 @functools.cache
 def _store() -> _native.Store:
     """One for all operators, which thus share their working memory."""
-    host = _compile.new_host(_target(), lambda name: memory.allocator(DTYPES[name]))
-    return _native.Store(host)
+    return _compile.new_store(_target())
 
 
 @functools.cache

@@ -37,8 +37,8 @@ void scheduleConvolution(Writer& writer) {
   const Expr rows = product(pixels);
   const Expr& channels = weight->size(-2);
   const Expr& columns = weight->size(-1);
-  const TileShape shape =
-      chooseTile(writer, node->dtype(), {weight->size(0), rows, columns, channels, product(taps).offset()});
+  const TileShape shape = chooseTile(
+      writer, node->dtype(), {weight->size(0), rows, columns, channels, product(taps).offset()});
   const Shape blocks = {weight->size(0), ceilDiv(rows, shape.rows()),
                         ceilDiv(columns, shape.columns())};
   const std::vector<Expr> block = unflatten(writer.group(product(blocks), shape.threads()), blocks);

@@ -13,6 +13,8 @@ namespace {
 
 /// With fewer elements for each compute unit, a thread for each would leave the device idle.
 constexpr int64_t kFewestPerUnit = 64;
+/// A CPU's driver gathers a vector lane by lane, and may never finish compiling more of those.
+constexpr size_t kMostVectorReads = 32;
 
 /// The elements of one stage, or of one row of it.
 class Nest {
@@ -25,7 +27,8 @@ class Nest {
         domain_(variables, index, accesses_.offsets(stage.destination.at(index))) {
     domain_.simplify(writer.names);
     extents_ = extentsOf(domain_.loops);
-    if (!extents_.empty() && !accesses_.reducesAlongMemory()) {
+    if (!extents_.empty() && !accesses_.reducesAlongMemory() &&
+        accesses_.reads.size() <= kMostVectorReads) {
       lanes_ = chooseLanes(writer, extents_.back(), accesses_.reduces() ? 2 : 1);
     }
   }

@@ -48,8 +48,9 @@ class ThinProduct {
     const int64_t rows = node_->size(-2).offset();
     const int64_t columns = product(node_->sizes()).hint() / std::max<int64_t>(rows, 1);
     const bool few = columns < 32 * writer_.gpu()->units;
-    int64_t across = writer_.choose(
-        "columns", alongDepth_ ? std::vector<int64_t>{8, 2} : std::vector<int64_t>{few ? 8 : 32, 16});
+    int64_t across =
+        writer_.choose("columns", alongDepth_ ? std::vector<int64_t>{8, 2}
+                                              : std::vector<int64_t>{few ? 8 : 32, 16});
     int64_t slices = writer_.choose("threads", {few ? 512 : 256, 1024, 256}) / across;
     while (slices > 1 && slices >= 2 * generousHint(depth_, 64)) slices /= 2;
     while (across * slices > writer_.gpu()->threads ||

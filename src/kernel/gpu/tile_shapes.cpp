@@ -102,7 +102,8 @@ double cost(const TileShape& shape, const Gpu& gpu, const Typical& sizes) {
   const double steps = real(sizes.passes * countOf(sizes.depth, shape.depth));
   const double area = real(shape.rows() * shape.columns());
   const double reads = 1.0 / shape.rowsEach + 1.0 / (shape.vectorsEach * shape.lanes);
-  const double block = real(shape.depth) * (area * (1 + reads) / 128 + real(shape.rows() + shape.columns()) / 16);
+  const double block =
+      real(shape.depth) * (area * (1 + reads) / 128 + real(shape.rows() + shape.columns()) / 16);
   return steps * (turns * block + 200) + turns * area * shape.slices / 16;
 }
 
@@ -110,7 +111,8 @@ TileShape forGpu(const Writer& writer, DType dtype, const Typical& sizes) {
   const Gpu& gpu = *writer.gpu();
   if (const char* text = std::getenv(sizes.keepsTile ? "FERRULE_XA" : "FERRULE_X")) {
     TileShape s;
-    std::sscanf(text, "%d,%d,%d,%d,%d,%ld", &s.rowsEach, &s.vectorsEach, &s.threadsDown, &s.threadsAcross, &s.slices, &s.depth);
+    std::sscanf(text, "%d,%d,%d,%d,%d,%ld", &s.rowsEach, &s.vectorsEach, &s.threadsDown,
+                &s.threadsAcross, &s.slices, &s.depth);
     return s;
   }
   std::span<const TileShape> shapes = kShapes;
@@ -140,8 +142,9 @@ TileShape chooseTile(const Writer& writer, DType dtype, const ProductSizes& give
     return std::max<int64_t>(generousHint(size, 64), 1);
   };
   Typical sizes{given.batch.hint(),   typical(given.rows), typical(given.columns),
-                      typical(given.depth), given.passes,        given.keepsTile};
-  if (given.keepsTile && std::getenv("FERRULE_XW")) sizes.columns = std::max<int64_t>(sizes.columns, 64);
+                typical(given.depth), given.passes,        given.keepsTile};
+  if (given.keepsTile && std::getenv("FERRULE_XW"))
+    sizes.columns = std::max<int64_t>(sizes.columns, 64);
   TileShape shape =
       writer.hasGpuThreads() ? forGpu(writer, dtype, sizes) : forCpu(writer, dtype, sizes);
   shape.depth = writer.choose("depth", {shape.depth, shape.depth * 2, shape.depth / 2});

@@ -100,8 +100,8 @@ Regs Tiles::add(const Regs& sums, const Panel& left, const Side& right, const De
 
 /// By step, and then by row. A GPU reads whole vectors of them, whichever way they lie.
 std::vector<Regs> Tiles::readFactors(Reg first, const Panel& left, int steps) {
-  const bool alongRows = writer_.hasGpuThreads() && left.positionStride == 1 &&
-                         shape_.rowsEach % shape_.lanes == 0;
+  const bool alongRows =
+      writer_.hasGpuThreads() && left.positionStride == 1 && shape_.rowsEach % shape_.lanes == 0;
   const int lanes = alongRows ? shape_.lanes : steps;
   std::vector<Regs> factors(steps);
   for (int i = 0; i < shape_.rowsEach; i += alongRows ? lanes : 1) {

@@ -21,7 +21,8 @@ bool isPlainLoop(const Kernel& kernel) {
 }
 
 /// Whether the stages can run row by row, and gain from it.
-bool fitsRows(const Plan& plan, const std::vector<Stage>& stages, const Expr& rows) {
+bool fitsRows(const Plan& plan, const Limits& limits, const std::vector<Stage>& stages,
+              const Expr& rows) {
   Variables names;
   const Expr row = names.fresh(rows);
   std::map<int, Expr> rowSizes;
@@ -46,7 +47,8 @@ bool fitsRows(const Plan& plan, const std::vector<Stage>& stages, const Expr& ro
         std::max(longest, accesses.reduces() ? (elements->size * accesses.cost()).hint() : size);
   }
   if (provablyLessEqual(rows * work, kSmallWork)) return true;
-  return longest >= kShortestRow && !provablyLessEqual(rows + 1, kFewestRows);
+  return (longest >= kShortestRow || limits.fusesShortRows) &&
+         !provablyLessEqual(rows + 1, kFewestRows);
 }
 
 bool tryToAppend(const Plan& plan, const Limits& limits, Kernel& group, const Kernel& next) {
@@ -61,7 +63,7 @@ bool tryToAppend(const Plan& plan, const Limits& limits, Kernel& group, const Ke
   stages.push_back(next.stages.front());
   if (!limits.allows(plan, {nullptr, stages})) return false;
   for (const Expr& rows : rowCounts(stages.back())) {
-    if (!fitsRows(plan, stages, rows)) continue;
+    if (!fitsRows(plan, limits, stages, rows)) continue;
     group.stages = std::move(stages);
     group.rows = rows;
     return true;

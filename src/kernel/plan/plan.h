@@ -72,6 +72,8 @@ struct Limits {
   std::optional<size_t> buffers = std::nullopt;
   /// One row of all its local buffers. Their sizes must then be constants.
   std::optional<int64_t> localBytes = std::nullopt;
+  /// A launch costs more than the lanes that short rows leave idle.
+  bool fusesShortRows = false;
 
   bool allows(const Plan& plan, const Kernel& kernel) const;
 };

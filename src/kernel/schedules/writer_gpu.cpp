@@ -109,7 +109,8 @@ bool Writer::isAligned(int buffer, const Expr& offset) const {
   const Buffer::Space space = plan.buffers[buffer].space;
   const bool isOwn = space == Buffer::Space::Temporary || space == Buffer::Space::Prepared ||
                      plan.buffers[buffer].isWeight;
-  if (!hasGpuThreads() || !lanes_.isAligned || !isOwn || kernel.local.contains(buffer)) return false;
+  if (!hasGpuThreads() || !lanes_.isAligned || !isOwn || kernel.local.contains(buffer))
+    return false;
   return lanes_.variable >= 0 && exactDiv(offset.substitute({{lanes_.variable, 0}}), lanes_.count);
 }
 

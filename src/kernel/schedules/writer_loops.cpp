@@ -148,7 +148,8 @@ void Writer::onVector(const Expr& first, const Expr& extent, int lanes, const Bo
 Regs Writer::onLanes(Reg first, const Expr& extent, int lanes, int64_t block, const Regs& initial,
                      const Step& step) {
   const auto whole = [&] {
- return withLanes(first, extent, {.count = lanes, .isAligned = true}, initial, step); };
+    return withLanes(first, extent, {.count = lanes, .isAligned = true}, initial, step);
+  };
   if (exactDiv(extent, block)) return whole();
   const auto nothing = [&] { return initial; };
   const Reg inside = code.less(first, scalar(extent));

@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "runtime/harness.h"
+#include "runtime/options.h"
 
 namespace ferrule::runtime {
 namespace {
@@ -114,6 +115,13 @@ TEST_F(Sum, RefusesOverlapOnlyOfWrittenInputs) {
   EXPECT_THAT(host.run(instance, {x.view(), x.view()}),
               failsWith(FERRULE_OVERLAP, "argument 'z' is written to, but overlaps argument 'x'"));
   EXPECT_THAT(run(x, rowsOf(2, 3)), failsWith(FERRULE_OVERLAP, "its elements overlap"));
+}
+
+TEST_F(Sum, ReadsOnlyTheOptionsThatAnOlderHostHas) {
+  host.options.struct_size = offsetof(ferrule_options, outputs_on_device);
+  host.options.outputs_on_device = 1;
+  EXPECT_EQ(withDefaults(&host.options).outputs_on_device, 0);
+  EXPECT_EQ(run(x, z), kSuccess);
 }
 
 TEST_F(Sum, RefusesBadOptions) {

@@ -26,9 +26,9 @@ using std::ceil, std::copysign, std::fabs, std::floor, std::fma, std::fmod, std:
     std::trunc;
 
 // The test has the compiler trap where one of these is misaligned, as a GPU would.
-#define BUNDLES(name, Lane) \
-  struct alignas(2 * sizeof(Lane)) name##2 { Lane x, y; }; \
-  struct alignas(4 * sizeof(Lane)) name##4 { Lane x, y, z, w; }; \
+#define BUNDLES(name, Lane)                                        \
+  struct alignas(2 * sizeof(Lane)) name##2 { Lane x, y; };         \
+  struct alignas(4 * sizeof(Lane)) name##4 { Lane x, y, z, w; };   \
   static name##2 make_##name##2(Lane x, Lane y) { return {x, y}; } \
   static name##4 make_##name##4(Lane x, Lane y, Lane z, Lane w) { return {x, y, z, w}; }
 BUNDLES(float, float)
