@@ -8,6 +8,9 @@ from torch.utils._pytree import tree_map_only
 import ferrule
 from ferrule._errors import Cause, refusal
 
+# The device's own, and one that torch sets for every GPU.
+_LIMITS = ("which the device lacks", "tensor_indices_or_sections to be on cpu")
+
 
 class OnDevice:
     def __init__(self, function):
@@ -26,6 +29,12 @@ class OnDevice:
                 result = self._function(*moved)
             except UserWarning as warning:
                 raise refusal([Cause(reason=str(warning))]) from None
+            except RuntimeError as error:
+                if not any(limit in str(error) for limit in _LIMITS):
+                    raise
+                raise refusal([Cause(reason=str(error))]) from None
+        if isinstance(result, torch.Size):
+            return result
         origins = {copies[key].data_ptr(): home for key, home in homes.items() if home.nbytes()}
         for key, home in homes.items():
             _bytes(home.resize_(copies[key].nbytes())).copy_(_bytes(copies[key]))

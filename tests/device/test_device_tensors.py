@@ -121,6 +121,8 @@ def test_mistakes_raise_what_they_would_elsewhere():
         x[torch.tensor([5], device=DEVICE)]
     with pytest.raises(torch.OutOfMemoryError, match="a buffer holds at most"):
         torch.empty(2**45, device=DEVICE)
+    with pytest.raises(ferrule.Error, match="not dense, which the device lacks"):
+        x.to_sparse()
     with pytest.raises(ferrule.Error, match="there is no ferrule:1"):
         x.to("ferrule:1")
     assert (x + torch.tensor(1.0)).sum().item() == 12

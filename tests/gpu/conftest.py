@@ -8,12 +8,23 @@ import pytest
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 
+import ferrule
+from ferrule._target import Target
 from tests.python.conftest import captures, no_lowerings, seed, temporary_cache  # noqa: F401
+
+TARGET = os.environ.get("FERRULE_TEST_TARGET", "opencl")
+
+
+def pytest_collection_finish():
+    try:
+        Target.of(TARGET)
+    except ferrule.Error as error:
+        pytest.exit(str(error), returncode=1)
 
 
 @pytest.fixture(scope="session")
 def target():
-    return os.environ.get("FERRULE_TEST_TARGET", "opencl")
+    return TARGET
 
 
 @pytest.fixture

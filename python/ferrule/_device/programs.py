@@ -11,10 +11,10 @@ from typing import Any
 import torch
 
 from ferrule import _cache, _checks, _compat_backend, _compile, _lowering, _native, _recipe_json
-from ferrule._assembly import Assembly, Constant, Dense, Part
+from ferrule._assembly import Assembly, Constant, Dense, Part, Sparse
 from ferrule._capture import Model
 from ferrule._contract import Contract, Dim
-from ferrule._errors import UnsupportedError
+from ferrule._errors import Cause, UnsupportedError, refusal
 from ferrule._progress import Progress
 from ferrule._recipe import Recipe
 from ferrule._sparse.boundary import CARRIER
@@ -128,6 +128,8 @@ def _compile_program(
         model = Model(function, Weights(live=False), target=_target())
         specializer = Specializer(model, Contract(names, leaves, dims), fallback=False)
         variant = specializer.build(leaves)
+    if any(isinstance(part, Sparse) for part in variant.recipe.results.parts):
+        raise refusal([Cause(reason="the device has no sparse tensors")])
     for weight in variant.bound:  # constants, which are named by their contents
         if weight.name not in _store():
             _store().bind(weight.name, weight.tensor)

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
-#include <cstdlib>
 #include <numeric>
 
 namespace ferrule::kernel::gpu {
@@ -109,12 +107,6 @@ double cost(const TileShape& shape, const Gpu& gpu, const Typical& sizes) {
 
 TileShape forGpu(const Writer& writer, DType dtype, const Typical& sizes) {
   const Gpu& gpu = *writer.gpu();
-  if (const char* text = std::getenv(sizes.keepsTile ? "FERRULE_XA" : "FERRULE_X")) {
-    TileShape s;
-    std::sscanf(text, "%d,%d,%d,%d,%d,%ld", &s.rowsEach, &s.vectorsEach, &s.threadsDown,
-                &s.threadsAcross, &s.slices, &s.depth);
-    return s;
-  }
   std::span<const TileShape> shapes = kShapes;
   if (sizes.keepsTile) {
     shapes = kKeptShapes;
@@ -141,10 +133,8 @@ TileShape chooseTile(const Writer& writer, DType dtype, const ProductSizes& give
   const auto typical = [](const Expr& size) {
     return std::max<int64_t>(generousHint(size, 64), 1);
   };
-  Typical sizes{given.batch.hint(),   typical(given.rows), typical(given.columns),
-                typical(given.depth), given.passes,        given.keepsTile};
-  if (given.keepsTile && std::getenv("FERRULE_XW"))
-    sizes.columns = std::max<int64_t>(sizes.columns, 64);
+  const Typical sizes{given.batch.hint(),   typical(given.rows), typical(given.columns),
+                      typical(given.depth), given.passes,        given.keepsTile};
   TileShape shape =
       writer.hasGpuThreads() ? forGpu(writer, dtype, sizes) : forCpu(writer, dtype, sizes);
   shape.depth = writer.choose("depth", {shape.depth, shape.depth * 2, shape.depth / 2});
