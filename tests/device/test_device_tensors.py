@@ -90,6 +90,12 @@ def test_one_program_serves_other_sizes_and_numbers(captures):
     assert len(captures) == 1
 
 
+def test_a_large_sum_gets_a_program_of_its_own(captures):
+    for size in (5, 1000, 2**20, 2**21 + 3, 7):
+        assert torch.ones(size, dtype=torch.int32).to(DEVICE).sum().item() == size
+    assert len(captures) == 2
+
+
 def test_a_later_process_compiles_nothing():
     x = torch.ones(3, 4, device=DEVICE)
     assert x.cosh().isfinite().cpu().all()

@@ -7,10 +7,13 @@ import torch
 
 from ferrule import _compat_backend
 from ferrule._device.numbers import Number
+from ferrule._trace import find
 
 # They shape the kernel, and seldom change.
 _FIXED = {"stride", "padding", "dilation", "output_padding", "groups", "kernel_size"}
 _MAY_BE_ON_CPU = {"indices", "lengths", "input_lengths", "target_lengths", "batch_sizes"}
+# A schedule suits the sizes of its first call. One for a small sum leaves a GPU idle on a huge one.
+_LARGE = 2**20
 
 
 class _Size:
@@ -47,7 +50,10 @@ class Call:
             return (value.dtype, value.dim()) if isinstance(value, torch.Tensor) else value
 
         arguments = list(zip(self._names, _map(kind, self._values), strict=True))
-        return f"{self._operator} {torch.get_default_dtype()} {arguments!r}"
+        is_large = torch.Tag.pointwise not in self._operator.tags and any(
+            tensor.numel() >= _LARGE for tensor in find(torch.Tensor, self._values)
+        )
+        return f"{self._operator} {torch.get_default_dtype()} {is_large} {arguments!r}"
 
     def check_devices(self) -> None:
         """As on any GPU, only a tensor of rank 0 or an index may stay on the CPU."""
