@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from ferrule import _native
+
 _KEY = "PrivateUse1"
 _C: Any = torch._C
 _HOOK = "_setup_privateuseone_for_python_backend"
@@ -24,7 +26,14 @@ def obstacle() -> str | None:
 
 
 def register(name: str, module: object) -> None:
-    getattr(torch.utils.backend_registration, _HOOK)(name, module)
+    class Guard(_C._acc.DeviceGuard):  # type: ignore[misc]
+        # Autograd asks for it on its way out of a hook that raised, and aborts if that fails.
+        type_ = _native.ConstantMethod(_C._autograd.DeviceType.PrivateUse1)
+
+    registration: Any = torch.utils.backend_registration
+    getattr(registration, _HOOK)(name, module, device_guard=Guard())
+    # Under its own name, the device would get the transformer modules' nested tensors.
+    registration._privateuse1_backend_name = "privateuseone"
 
 
 def is_ours(tensor: torch.Tensor) -> bool:
@@ -103,6 +112,15 @@ def implement(
     return [aten, rest]
 
 
+def compose(kernels: Mapping[str, Callable[..., Any]]) -> torch.library.Library:
+    """Autograd then follows what these kernels call."""
+    library = torch.library.Library("aten", "IMPL")
+    for name, kernel in kernels.items():
+        library.impl(name, kernel, _KEY)
+        library.impl(name, kernel, f"Autograd{_KEY}")
+    return library
+
+
 def pin_by_copying() -> torch.library.Library:
     """Torch would ask this device for pinned memory, which the hook cannot provide."""
     library = torch.library.Library("aten", "IMPL")
@@ -126,9 +144,17 @@ def repair_generators(name: str) -> None:
         metaclass.__call__ = call
 
 
-def repair_synchronize(synchronize: Callable[[Any], None]) -> None:
-    """Of `torch.accelerator`."""
-    _C._accelerator_synchronizeDevice = synchronize
+def repair_accelerator(module: Any) -> None:
+    """Hands the functions of `torch.accelerator` to the device's module."""
+
+    def statistics(device: Any) -> dict[str, Any]:
+        allocated, reserved = module.memory_allocated(), module.memory_reserved()
+        return {"allocated_bytes.all.current": allocated, "reserved_bytes.all.current": reserved}
+
+    _C._accelerator_synchronizeDevice = module.synchronize
+    _C._accelerator_isAllocatorInitialized = module.is_initialized
+    _C._accelerator_emptyCache = module.empty_cache
+    _C._accelerator_getDeviceStats = statistics
 
 
 def repair_autograd(probe: torch.Tensor) -> None:

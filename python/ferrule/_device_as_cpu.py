@@ -15,6 +15,7 @@ class DeviceAsCpu(torch.overrides.TorchFunctionMode):
     def __init__(self, home: torch.device) -> None:
         super().__init__()
         self._home = home
+        self._fetched: list[torch.Tensor] = []  # what the model has moved to the real CPU
 
     def __torch_function__(
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -23,13 +24,30 @@ class DeviceAsCpu(torch.overrides.TorchFunctionMode):
             reason = f"autocast is not supported on {self._home.type}; convert the model instead"
             raise refusal([Cause(reason=reason)])
         kwargs = dict(kwargs or {})
-        if getattr(function, "__name__", "") == self._home.type and len(args) == 1 and not kwargs:
-            return args[0]  # `x.cuda()`
+        name = getattr(function, "__name__", "")
+        if name in ("cpu", self._home.type) and len(args) == 1 and not kwargs:
+            return self._transfer(args[0], args[0], name == "cpu")
+        given = (*args[1:], *kwargs.values()) if function is torch.Tensor.to else ()
+        places = [x for x in given if isinstance(x, str | torch.device)]
         if "device" in kwargs:
             kwargs["device"] = self._moved(kwargs["device"])
         if function is torch.Tensor.to or any(isinstance(x, torch.device) for x in args):
             args = list(map(self._moved, args))
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        if not places or places[0] == _CPU:  # which is also what `x.device` gives here
+            return result
+        return self._transfer(args[0], result, places[0] == "cpu")
+
+    def _is_fetched(self, tensor: torch.Tensor) -> bool:
+        return any(tensor is x for x in self._fetched)
+
+    def _transfer(self, source: torch.Tensor, result: torch.Tensor, to_cpu: bool) -> torch.Tensor:
+        """Between devices it is a copy, which later writes must not mistake for its source."""
+        if result is source and to_cpu != self._is_fetched(source):
+            result = source.clone()
+        if to_cpu:
+            self._fetched.append(result)
+        return result
 
     def _moved(self, value: Any) -> Any:
         names = (self._home.type, str(self._home))

@@ -224,6 +224,12 @@ class Program:
     def time_tasks(self, inputs: Sequence[Any], threads: int, /) -> list[float | None]:
         """Runs on one thread the tasks that it makes for that many. None ends each step's times."""
 
+class ConstantMethod:
+    """A method that gives `value`, even while an exception is pending."""
+
+    def __new__(cls, value: object) -> ConstantMethod: ...
+    def __call__(self) -> object: ...
+
 class Shortcuts:
     """A kernel that remembers which program served which call, and then runs no Python."""
 

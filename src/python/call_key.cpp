@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 namespace ferrule::python {
 
@@ -30,7 +31,12 @@ std::optional<std::vector<int64_t>> CallKey::words() const {
   constexpr int64_t kShift = 2;
   std::vector<int64_t> words;
   for (const auto& [integer, real] : numbers_) {
-    if (firstType_.bits == 32) {
+    if (firstType_.code == kDLInt && firstType_.bits == 32) {
+      if (!std::in_range<int32_t>(integer)) return {};
+      words.push_back(static_cast<uint32_t>(integer) + kShift);
+      continue;
+    }
+    if (firstType_.bits <= 32) {
       if (std::isfinite(real) && std::abs(real) > std::numeric_limits<float>::max()) return {};
       words.push_back(std::bit_cast<uint32_t>(static_cast<float>(real)) + kShift);
       continue;

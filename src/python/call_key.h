@@ -21,8 +21,8 @@ class CallKey {
   std::string_view withNumbers() const { return text_; }
 
   const std::vector<Ref>& tensors() const { return tensors_; }
-  /// Those numbers in the dtype of the first tensor, as `_device/numbers.py` carries them. Null if
-  /// one does not fit.
+  /// Those numbers as `_device/numbers.py` carries them for the first tensor's dtype. Null if one
+  /// does not fit.
   std::optional<std::vector<int64_t>> words() const;
 
  private:

@@ -51,6 +51,7 @@ int initialize(PyObject* module) {
     state.modelType = addType(module, modelSpec());
     addType(module, runnerSpec());
     addType(module, shortcutsSpec());
+    addType(module, constantMethodSpec());
   });
 }
 

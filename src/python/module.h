@@ -60,6 +60,7 @@ PyType_Spec& tensorSpec();
 PyType_Spec& modelSpec();
 PyType_Spec& runnerSpec();
 PyType_Spec& shortcutsSpec();
+PyType_Spec& constantMethodSpec();
 
 PyObject* requirements(PyObject* module, PyObject* arguments);
 

@@ -55,6 +55,20 @@ def test_pinning_is_harmless():
         torch.ones(2, pin_memory=True)
 
 
+def test_the_accelerator_knows_its_memory():
+    x = torch.empty(2**20, dtype=torch.uint8, device=DEVICE)
+    torch.accelerator.empty_cache()
+    assert torch.accelerator.memory_reserved() == torch.accelerator.memory_allocated() >= x.nbytes
+
+
+def test_an_exception_in_a_backward_hook_reaches_the_caller():
+    x = torch.ones(3).to(DEVICE).requires_grad_()
+    y = x.view(3, 1)
+    y.register_hook(lambda gradient: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        y.backward(y.detach())
+
+
 def test_generators():
     def draw():
         generator = torch.Generator(DEVICE).manual_seed(3)

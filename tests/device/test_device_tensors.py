@@ -58,7 +58,15 @@ def resizes(device):
     return x, tail, torch.add(x, 1, out=x.new_empty(0)), x[x > 1], x.sum().item()
 
 
-@pytest.mark.parametrize("program", [factories, views_and_writes, copies, resizes])
+def offsets_in_a_storage(device):
+    x = torch.arange(10.0).to(device)
+    copy = torch.as_strided_copy(x[2:6], (2, 2), (1, 2), 0)
+    return copy, torch.as_strided_scatter(x[2:8], x[:2], (2,), (1,), 2)
+
+
+@pytest.mark.parametrize(
+    "program", [factories, views_and_writes, copies, resizes, offsets_in_a_storage]
+)
 def test_a_program_does_what_it_does_on_the_cpu(program):
     actual, expected = program(DEVICE), program("cpu")
     assert actual[0].device == DEVICE
@@ -90,6 +98,18 @@ def test_one_program_serves_other_sizes_and_numbers(captures):
     assert len(captures) == 1
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int32])
+def test_numbers_are_not_compiled_in_for_narrow_dtypes(dtype, captures):
+    def function(x, number):
+        return x * number, number - x, x.clone().add_(number), x >= number
+
+    x = torch.tensor([0.1, 3.3, -70, 1001]).to(dtype)
+    for number in (0.1, 3.3, -1e-3) if dtype.is_floating_point else (3, -70, 100000):
+        actual = on_cpu(function(x.to(DEVICE), number))
+        torch.testing.assert_close(actual, function(x, number), rtol=0, atol=0)
+    assert len(captures) <= 4
+
+
 def test_a_large_sum_gets_a_program_of_its_own(captures):
     for size in (5, 1000, 2**20, 2**21 + 3, 7):
         assert torch.ones(size, dtype=torch.int32).to(DEVICE).sum().item() == size
@@ -117,12 +137,24 @@ def test_a_missing_operator_runs_on_the_cpu_with_one_warning():
     assert_matches(results[1].cpu(), torch.linalg.svdvals(x))
 
 
+@pytest.mark.filterwarnings("ignore:.*runs on the CPU")
+def test_the_cpu_hands_back_writes_that_no_schema_mentions():
+    def function(device):
+        mean, variance = torch.ones(2, 3).to(device)
+        torch.batch_norm_update_stats(torch.arange(6.0).view(2, 3).to(device), mean, variance, 0.5)
+        return mean.cpu(), variance.cpu()
+
+    assert_matches(function(DEVICE), function("cpu"))
+
+
 def test_mistakes_raise_what_they_would_elsewhere():
     x = torch.ones(2, 3, device=DEVICE)
     with pytest.raises(RuntimeError, match="Expected all tensors to be on the same device"):
         x + torch.ones(3)
     with pytest.raises(RuntimeError, match="must match the size"):
         x + x.T
+    with pytest.raises(RuntimeError, match="without overflow"):
+        torch.empty(2, dtype=torch.uint8, device=DEVICE).fill_(300)
     with pytest.raises(IndexError, match="out of bounds"):
         x[torch.tensor([5], device=DEVICE)]
     with pytest.raises(torch.OutOfMemoryError, match="a buffer holds at most"):

@@ -87,3 +87,35 @@ def test_compiling_fuses_on_the_device(via, captures):
     result = via(function, (moved,))(moved)
     assert result.device == moved.device and len(captures) == 1
     assert_matches((result.cpu(), moved.cpu()), (function(x), x))
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_recurrent_layers(kind):
+    def run(layer, x):
+        y = layer(x)[0]
+        return [z.cpu() for z in (y, *torch.autograd.grad(y, list(layer.parameters()), y))]
+
+    layer, x = kind(4, 4), torch.randn(2, 3, 4)
+    expected = run(layer, x)
+    assert_matches(run(layer.to("ferrule"), x.to("ferrule")), expected)
+
+
+@torch.no_grad()
+def test_an_encoder_with_padding_needs_no_nested_tensors():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1).eval()
+    x, padding = torch.randn(2, 3, 8), torch.tensor([[0, 0, 0], [0, 0, 1]]).bool()
+    with torch.enable_grad():
+        expected = model(x, src_key_padding_mask=padding).detach()
+    actual = model.to("ferrule")(x.to("ferrule"), src_key_padding_mask=padding.to("ferrule"))
+    assert_matches(actual.cpu(), expected)
+
+
+def test_a_move_to_the_cpu_is_a_copy_in_compiled_code():
+    def function(x):
+        copy, before = x.cpu().add_(1), x.to("cpu")
+        x.to(x.device).mul_(3)
+        return (copy + before).to(x.device)
+
+    x, y = (torch.arange(4.0).to("ferrule") for _ in range(2))
+    result = ferrule.optimize(function, (x,), target="opencl")(x)
+    assert_matches((result.cpu(), x.cpu()), (function(y).cpu(), y.cpu()))

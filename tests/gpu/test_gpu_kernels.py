@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+import torch.nn.functional as F
 from gpu_cases import CASES, check, in_process
 from reports import CASES as REPORTS
 from sparse_support import assert_same_storage
@@ -63,3 +64,26 @@ def test_a_slice_of_opinfo_has_no_wrong_result(target, as_on_a_gpu, tmp_path):
     records = [json.loads(line) for line in results.read_text().splitlines() if line]
     assert len(records) == 30
     assert report.native_share(records) > 0.75
+
+
+def test_a_tile_is_zero_past_a_depth_along_which_its_operands_repeat(target, as_on_a_gpu):
+    def function(image, filters, a, b):
+        attended = F.scaled_dot_product_attention(*(x[None, None] for x in (a, b, a @ b.T)))
+        return F.conv1d(image, filters, groups=2), a.expand(9, 5) @ b.expand(9, 5).T, attended
+
+    args = torch.randn(1, 2, 9), torch.randn(6, 1, 3), torch.randn(9, 1), torch.randn(9, 1)
+    args[0][0, 1, 4] = torch.inf
+    assert_matches(ferrule.optimize(function, args, target=target)(*args), function(*args))
+
+
+def test_attention_in_groups_of_one_thread(target):
+    args = torch.randn(1, 4, 1, 16), *torch.randn(2, 1, 4, 67, 16)
+    attend = F.scaled_dot_product_attention
+    assert_matches(ferrule.optimize(attend, args, target=target)(*args), attend(*args))
+
+
+def test_a_long_cumsum_is_accurate_without_float64(target, monkeypatch):
+    monkeypatch.setenv("FERRULE_DEVICE_LIMITS", "float64=0")
+    x = torch.full((2, 10**6), 0.1)
+    x[1, 5] = torch.inf
+    assert_matches(ferrule.optimize(lambda x: x.cumsum(1), (x,), target=target)(x), x.cumsum(1))

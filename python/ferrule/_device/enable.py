@@ -6,7 +6,7 @@ import threading
 import torch
 
 from ferrule import _compat_backend
-from ferrule._device import copies, memory, module, operators, storages
+from ferrule._device import copies, memory, module, operators, recurrent, storages
 from ferrule._errors import Error
 from ferrule._target import DEVICE_NAME, Target
 
@@ -29,8 +29,9 @@ def enable_device() -> None:
         _compat_backend.register(DEVICE_NAME, module)
         sys.modules.setdefault(f"torch.{DEVICE_NAME}", module)
         _LIBRARIES.extend(operators.register({**memory.KERNELS, **copies.KERNELS}))
+        _LIBRARIES.append(_compat_backend.compose(recurrent.KERNELS))
         _LIBRARIES.append(_compat_backend.pin_by_copying())
         storages.repair()
         _compat_backend.repair_generators(DEVICE_NAME)
-        _compat_backend.repair_synchronize(module.synchronize)
+        _compat_backend.repair_accelerator(module)
         _compat_backend.repair_autograd(memory.empty(torch.float32, (), ()))

@@ -1,5 +1,7 @@
 """Runs an operator on copies in main memory: for lack of a lowering, or for eager's error."""
 
+import contextlib
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,7 +48,22 @@ def run(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return up(result)
 
 
+def check(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    """Raises what eager would for these dtypes and numbers, which a program may let pass."""
+
+    def one_element(tensor: torch.Tensor) -> torch.Tensor:
+        return torch.ones([1] * tensor.dim(), dtype=tensor.dtype, device=_CPU)
+
+    is_elementwise = torch.Tag.pointwise in operator.tags or str(operator) == "aten.fill_.Scalar"
+    if is_elementwise and torch.Tag.nondeterministic_seeded not in operator.tags:
+        own_args, own_kwargs = substitute(torch.Tensor, one_element, args, kwargs)
+        with contextlib.suppress(NotImplementedError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            operator(*own_args, **own_kwargs)
+
+
 def _written(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[torch.Tensor]:
-    # Its schema does not say that it updates the running statistics.
-    hidden = args[3:5] if str(operator).startswith("aten.native_batch_norm.") else ()
+    # Several schemas do not say that they update the running statistics.
+    named = zip(_compat_backend.parameters(operator), args, strict=False)
+    hidden = [value for name, value in named if name.startswith("running_")]
     return find(torch.Tensor, [*written_arguments(operator, args, kwargs), *hidden])

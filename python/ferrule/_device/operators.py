@@ -20,6 +20,7 @@ _MOST_ROUTES = 4096
 _LOCK = _locks.RLock()
 # Torch's own kernels for these allocate and copy, which needs no program.
 _COPIES = {"clone", "copy", "_to_copy", "lift_fresh_copy", "_unsafe_view", "lift", "alias"}
+_COPIES |= {"as_strided_copy", "as_strided_scatter"}  # which count from the start of the storage
 _SINGLETONS = (type(None), bool, torch.dtype, torch.layout, torch.memory_format)
 _default_dtype = torch.get_default_dtype
 
@@ -80,6 +81,7 @@ class Kernel:
             result = route.program.run([*leaves, *route.sizes], generator)
         if route is None or (route.program is not None and result is MISS):
             with _LOCK:
+                on_cpu.check(self._operator, args, kwargs)
                 function = self._with_tensors if words else self._operator
                 call = Call(self._operator, function, values, list(named))
                 route, result = self._find_route(call, [*leaves, *call.sizes], generator)

@@ -34,6 +34,7 @@ class Emitter {
   void function(const Function& function) {
     const std::vector<Reg>& all = function.body.arguments;
     const bool isKernel = function.threads > 0;
+    isAlone_ = function.threads == 1;
     const std::span<const Reg> passed = std::span(all).subspan(isKernel ? kFirstPassed : 0);
     std::vector<std::string> parameters;
     for (const Reg& reg : passed) {
@@ -298,6 +299,7 @@ class Emitter {
           break;
         }
         case Opcode::Barrier:
+          if (isAlone_) break;  // it would be harmless, but PoCL aborts on some
           line(instruction.immediates[0] != 0 ? "GLOBAL_BARRIER" : "LOCAL_BARRIER");
           break;
         case Opcode::Leave:
@@ -351,7 +353,8 @@ class Emitter {
   std::ostringstream& out_;
   const Gpu& gpu_;
   std::string indent_;
-  std::set<int> local_;  ///< the pointers to local memory
+  bool isAlone_ = false;  ///< whether a group has one thread
+  std::set<int> local_;   ///< the pointers to local memory
   std::map<int, const Scalar*> literals_;
 };
 

@@ -20,6 +20,16 @@ bool keepsApart(Value scatter, int axis) {
   });
 }
 
+/// Kahan's step, on a total and the amount by which rounding has made it too large.
+Regs addCompensated(Builder& code, const Regs& total, Reg term) {
+  const Reg corrected = code.sub(term, total[1]);
+  const Reg next = code.add(total[0], corrected);
+  const Reg excess = code.sub(code.sub(next, total[0]), corrected);
+  const Reg zero = code.constant(0, term.type);
+  const Reg isFinite = code.equal(code.sub(excess, excess), zero);
+  return {next, code.select(isFinite, excess, zero)};
+}
+
 /// A team for each row along the anchor's last axis.
 struct Rows {
   Rows(Writer& writer, int64_t breadth)
@@ -74,13 +84,16 @@ void scheduleScan(Writer& writer) {
   const bool splits = op != ScalarOp::Mul || !isFloat(wide);
   Rows rows(writer, splits ? generousHint(scan->size(-1), 256) / kShortestPart : 1);
   const Span part = writer.part(rows.team.member(), rows.team.size(), scan->size(-1));
+  const bool compensates = op == ScalarOp::Add && wide == DType::F32;
   const auto run = [&](Reg start, bool writes) {
-    return writer.loop(part, {start}, [&](const Expr& position, const Regs& total) {
+    const Regs initial = compensates ? Regs{start, code.constant(0, {wide})} : Regs{start};
+    return writer.loop(part, initial, [&](const Expr& position, const Regs& total) {
       Elements elements(writer);
-      const Reg term = elements.get(scan->operands[0], rows.at(position));
-      const Reg next = code.apply(op, {total[0], code.cast(term, wide)});
-      if (writes) elements.finishAnchor(rows.at(position), code.cast(next, scan->dtype()));
-      return Regs{next};
+      const Reg term = code.cast(elements.get(scan->operands[0], rows.at(position)), wide);
+      Regs next =
+          compensates ? addCompensated(code, total, term) : Regs{code.apply(op, {total[0], term})};
+      if (writes) elements.finishAnchor(rows.at(position), code.cast(next[0], scan->dtype()));
+      return next;
     })[0];
   };
   const Reg none = code.constant(identity(op, wide), {wide});

@@ -54,7 +54,9 @@ Reg PanelCopy::read(const Spot& spot, const DepthBlock& block) {
     const auto readVector = [&](const Expr& inner, const Regs&) {
       const Reg value =
           side_.alongDepth ? side_.element(outer, inner) : side_.element(inner, outer);
-      return Regs{code_.splat(value, lanes_)};
+      // A value that is the same along the line would also fill the lanes past its end.
+      const Reg mask = writer_.lanes().mask;
+      return Regs{mask ? code_.select(mask, value, zero[0]) : code_.splat(value, lanes_)};
     };
     const Reg start = writer_.scalar(along.first + spot.first);
     return writer_.onLanes(start, along.second, lanes_, lineLength_, zero, readVector);
