@@ -251,6 +251,7 @@ class _Tracer:
             fakes[index] = self._enter(argument, f"argument '{self._contract.names[index]}'")
         leaves: list[Any] = []
         home = self._model.target.home
+        place = None if home.type == "cpu" else DeviceAsCpu(home, self._leaves, fakes)
         try:
             with (
                 _random.without_seeding(recorder.refuse),
@@ -260,7 +261,7 @@ class _Tracer:
                 as_plain_types(),
                 PythonCalls(recorder, branches, self._lengths, self._stride_uses),
                 recorder,
-                contextlib.nullcontext() if home.type == "cpu" else DeviceAsCpu(home),
+                place or contextlib.nullcontext(),
             ):
                 model = functools.partial(self._model.function, fakes)
                 result = model() if branches is None else branches.trace(model, {})

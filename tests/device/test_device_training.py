@@ -112,9 +112,12 @@ def test_an_encoder_with_padding_needs_no_nested_tensors():
 
 def test_a_move_to_the_cpu_is_a_copy_in_compiled_code():
     def function(x):
-        copy, before = x.cpu().add_(1), x.to("cpu")
-        x.to(x.device).mul_(3)
-        return (copy + before).to(x.device)
+        copy, before, made = x.cpu().add_(1), x.to(torch.device("cpu")), torch.zeros(4)
+        x.to((x + 1).device).mul_(3)
+        copy[:2].cpu().add_(10)
+        copy.to(x.device).add_(100)
+        made.type_as(x).add_(1000)
+        return (copy + before + made).to(x.device)
 
     x, y = (torch.arange(4.0).to("ferrule") for _ in range(2))
     result = ferrule.optimize(function, (x,), target="opencl")(x)
