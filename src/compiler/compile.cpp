@@ -66,7 +66,7 @@ Graph runPasses(Graph graph, const Target& target, const passes::Observer& obser
   if (graph.precision != Precision::Model) {
     throw InvalidInput("the option 'precision' is only for the cpu; convert the model instead");
   }
-  return passes::runAllForGpu(std::move(graph), observe);
+  return passes::runAllForGpu(std::move(graph), observe, /*packsWeights=*/target.gpu->lanes > 1);
 }
 
 kernel::Limits limitsOf(const Target& target) {

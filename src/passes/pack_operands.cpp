@@ -54,6 +54,12 @@ Value arrangeMatmul(GraphBuilder& builder, const Node& node, Value a, Value b, b
   return builder.reshape(builder.matmul(left, right), node.sizes());
 }
 
+Value packOrArrangeMatmul(GraphBuilder& builder, const Node& node, Value a, Value b, bool frozen) {
+  const Value matrix = frozen ? sharedMatrix(builder, b) : nullptr;
+  const bool fixed = matrix != nullptr && matrix->size(0).constant() && matrix->size(1).constant();
+  return (fixed ? packMatmul : arrangeMatmul)(builder, node, a, b, frozen);
+}
+
 bool isDepthwise(Value weight) {
   return weight->size(-2) == 1 && weight->size(-1) == 1 && weight->size(0) != 1;
 }
@@ -131,8 +137,8 @@ Graph packAll(const Graph& graph, Pack matmul, Pack convolution) {
 
 Graph packOperands(const Graph& graph) { return packAll(graph, packMatmul, packConvolution); }
 
-Graph arrangeOperands(const Graph& graph) {
-  return packAll(graph, arrangeMatmul, arrangeConvolution);
+Graph arrangeOperands(const Graph& graph, bool packsWeights) {
+  return packAll(graph, packsWeights ? packOrArrangeMatmul : arrangeMatmul, arrangeConvolution);
 }
 
 }  // namespace ferrule::passes

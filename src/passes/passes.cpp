@@ -34,13 +34,14 @@ Graph runAll(Graph graph, const Observer& observe, const NarrowLeft& left) {
   return graph;
 }
 
-Graph runAllForGpu(Graph graph, const Observer& observe) {
+Graph runAllForGpu(Graph graph, const Observer& observe, bool packsWeights) {
   const Runner run{graph, observe};
   run("narrow-broadcasts", narrowBroadcasts);
   run("simplify-convolutions", simplifyConvolutions);
   run("split-reductions", splitReductions);
   run("split-long-rows", splitLongRows);
-  run("arrange-operands", arrangeOperands);
+  run("arrange-operands",
+      [&](const Graph& before) { return arrangeOperands(before, packsWeights); });
   run("separate-updates", separateUpdates);
   return graph;
 }

@@ -39,8 +39,9 @@ Graph narrowProducts(const Graph& graph, const NarrowLeft& left);
 /// the left, and panels on the right wherever they can be packed ahead of the call.
 Graph packOperands(const Graph& graph);
 
-/// The same for a GPU, whose schedules read plain matrices.
-Graph arrangeOperands(const Graph& graph);
+/// The same for a GPU, whose schedules read plain matrices. A driver that runs on the CPU
+/// `packsWeights` of matmuls too.
+Graph arrangeOperands(const Graph& graph, bool packsWeights);
 
 /// Copies an input that becomes another input's contents. Inputs are overwritten one after another,
 /// so without the copy a swap would lose one of them.
@@ -53,6 +54,6 @@ using Observer = std::function<void(std::string_view pass, const Graph& after)>;
 
 /// Runs every pass and verifies its result. What comes out is ready to be planned.
 Graph runAll(Graph graph, const Observer& observe = {}, const NarrowLeft& left = {});
-Graph runAllForGpu(Graph graph, const Observer& observe = {});
+Graph runAllForGpu(Graph graph, const Observer& observe, bool packsWeights);
 
 }  // namespace ferrule::passes

@@ -46,6 +46,10 @@ def thin_products(a, b, c):
     return a @ b, a @ c.T
 
 
+def linear_layers():
+    return nn.Sequential(nn.Linear(37, 43), nn.Tanh(), nn.Linear(43, 5))
+
+
 def convolutions():
     return nn.Sequential(
         *(nn.Conv2d(3, 20, 3, 2, 1), nn.BatchNorm2d(20), nn.ReLU()),
@@ -79,6 +83,7 @@ CASES = {
     "reductions": lambda: (reductions, randn(70, 150)),
     "products": lambda: (products, randn(70, 37), randn(37, 43), randn(2, 21, 19)),
     "thin products": lambda: (thin_products, randn(3, 133), randn(133, 41), randn(27, 133)),
+    "linear layers": lambda: (linear_layers(), randn(2, 7, 37)),
     "convolutions": lambda: (convolutions(), randn(2, 3, 11, 9)),
     "attention": lambda: (
         *(attention, randn(1, 2, 20, 12), randn(1, 2, 70, 12), randn(1, 2, 70, 9)),

@@ -20,7 +20,9 @@ def test_a_kernel_as_on_a_gpu(name, target, as_on_a_gpu):
     check(name, target)
 
 
-@pytest.mark.parametrize("name", ["elements", "reductions", "thin products", "ordered", "sparse"])
+@pytest.mark.parametrize(
+    "name", ["elements", "reductions", "thin products", "linear layers", "ordered", "sparse"]
+)
 def test_a_kernel_for_the_device_itself(name, target):
     check(name, target)
 

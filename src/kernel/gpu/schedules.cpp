@@ -1,5 +1,7 @@
 #include "kernel/gpu/schedules.h"
 
+#include <algorithm>
+
 #include "graph/analysis.h"
 
 namespace ferrule::kernel::gpu {
@@ -16,6 +18,8 @@ bool schedule(Writer& writer) {
     scheduleLoops(writer);
   } else if (const auto* conv = anchor->as<prim::Convolution>()) {
     conv->depthwise ? scheduleDepthwise(writer) : scheduleConvolution(writer);
+  } else if (anchor->is<prim::Matmul>() && anchor->as<prim::Matmul>()->packed) {
+    schedulePanelMatmul(writer);
   } else if (anchor->is<prim::Matmul>()) {
     const bool thin = anchor->size(-2).constant().value_or(INT64_MAX) <= kMostThinRows;
     thin ? scheduleThinMatmul(writer) : scheduleMatmul(writer);
@@ -49,6 +53,15 @@ void forEachVector(Writer& writer, const Shape& sizes, int lanes,
     index.back() = position;
     body(index);
     return Regs{};
+  });
+}
+
+void forEachSum(Writer& writer, const Regs& sums,
+                const std::function<void(const Expr&, Reg)>& body) {
+  writer.loop(Span::whole(std::ssize(sums)), sums, [&](const Expr& number, Regs queue) {
+    body(number, queue.front());
+    std::ranges::rotate(queue, queue.begin() + 1);
+    return queue;
   });
 }
 

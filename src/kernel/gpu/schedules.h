@@ -14,6 +14,7 @@ void scheduleScan(Writer& writer);
 void scheduleSort(Writer& writer);
 void scheduleMatmul(Writer& writer);
 void scheduleThinMatmul(Writer& writer);
+void schedulePanelMatmul(Writer& writer);
 void scheduleConvolution(Writer& writer);
 void scheduleDepthwise(Writer& writer);
 void scheduleAttention(Writer& writer);
@@ -23,6 +24,10 @@ void scheduleSparseMatmul(Writer& writer);
 /// elements of the last axis.
 void forEachVector(Writer& writer, const Shape& sizes, int lanes,
                    const std::function<void(const std::vector<Expr>&)>& body);
+
+/// The sums take turns in the first register, so that an epilogue is written only once.
+void forEachSum(Writer& writer, const Regs& sums,
+                const std::function<void(const Expr& number, Reg sum)>& body);
 
 /// Whether a stored matrix is contiguous along the axis before its last, and not along the last.
 bool liesInColumns(const Plan& plan, Value matrix);

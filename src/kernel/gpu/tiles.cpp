@@ -1,7 +1,6 @@
 #include "kernel/gpu/tiles.h"
 
-#include <algorithm>
-
+#include "kernel/gpu/schedules.h"
 #include "kernel/schedules/elements.h"
 
 namespace ferrule::kernel::gpu {
@@ -130,13 +129,14 @@ Regs Tiles::addPanels(const Regs& sums, const Panel& left, const Expr& depth) {
     const Reg first = writer_.advance(rows, k * left.depthStride, dtype_);
     for (const Regs& factors : readFactors(first, left, steps)) {
       const Reg line = writer_.advance(columns, k * right_.depthStride, dtype_);
+      Regs vectors;
       for (int v = 0; v < shape_.vectorsEach; ++v) {
         const Reg place = writer_.advance(line, column(v) - column(0), dtype_);
-        const Reg vector = writer_.loadLocal({dtype_, shape_.lanes}, place);
-        for (int i = 0; i < shape_.rowsEach; ++i) {
-          Reg& sum = next[i * shape_.vectorsEach + v];
-          sum = code_.fma(factors[i], vector, sum);
-        }
+        vectors.push_back(writer_.loadLocal({dtype_, shape_.lanes}, place));
+      }
+      // Row by row, so that a CPU needs a register for only one factor at a time.
+      for (size_t i = 0; i < next.size(); ++i) {
+        next[i] = code_.fma(factors[i / vectors.size()], vectors[i % vectors.size()], next[i]);
       }
       k = k + 1;
     }
@@ -159,12 +159,9 @@ void Tiles::finish(const Regs& sums, const Side& rows, const Side& columns, cons
     });
   };
   if (shape_.slices == 1) {
-    // The sums take turns in the first register, so that the epilogue is written only once.
-    writer_.loop(Span::whole(std::ssize(sums)), sums, [&](const Expr& number, Regs queue) {
+    forEachSum(writer_, sums, [&](const Expr& number, Reg sum) {
       finishVector(row(floorDiv(number, shape_.vectorsEach)),
-                   column(mod(number, shape_.vectorsEach)), queue.front());
-      std::ranges::rotate(queue, queue.begin() + 1);
-      return queue;
+                   column(mod(number, shape_.vectorsEach)), sum);
     });
     return;
   }
