@@ -51,8 +51,11 @@ def with_flags(tensor: torch.Tensor, is_conjugate: bool, is_negative: bool) -> t
     return tensor
 
 
+CAN_EXCHANGE_MEMORY = hasattr(torch.UntypedStorage, "_swap_data_ptr_")
+
+
 def exchange_memory(storage: Any, other: Any, new_storage: Callable[[int], Any]) -> None:
-    if not hasattr(storage, "_swap_data_ptr_"):
+    if not CAN_EXCHANGE_MEMORY:
         raise NotImplementedError(
             f"resizing on this device needs a newer torch than {torch.__version__}"
         )

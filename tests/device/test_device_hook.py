@@ -9,6 +9,7 @@ from gpu_cases import in_process
 from support import assert_matches, assert_same_aliasing
 
 import ferrule
+from ferrule._compat_backend import CAN_EXCHANGE_MEMORY
 
 DEVICE = torch.device("ferrule", 0)
 
@@ -37,6 +38,7 @@ def test_deepcopy():
     assert copy.deepcopy(state)["weight"].tolist() == [1, 1, 1]
 
 
+@pytest.mark.xfail(not CAN_EXCHANGE_MEMORY, raises=NotImplementedError, reason="old torch")
 def test_storages():
     storage = torch.UntypedStorage(4, device=DEVICE).copy_(torch.UntypedStorage([1, 2, 3, 4]))
     clone = storage.clone()
@@ -69,6 +71,7 @@ def test_an_exception_in_a_backward_hook_reaches_the_caller():
         y.backward(y.detach())
 
 
+@pytest.mark.xfail(type(torch.Generator) is type, raises=NotImplementedError, reason="old torch")
 def test_generators():
     def draw():
         generator = torch.Generator(DEVICE).manual_seed(3)

@@ -10,6 +10,7 @@ from support import assert_matches, assert_same_aliasing
 from torch.utils._pytree import tree_map_only
 
 import ferrule
+from ferrule._compat_backend import CAN_EXCHANGE_MEMORY
 
 DEVICE = torch.device("ferrule", 0)
 
@@ -64,8 +65,16 @@ def offsets_in_a_storage(device):
     return copy, torch.as_strided_scatter(x[2:8], x[:2], (2,), (1,), 2)
 
 
+RESIZES = pytest.param(
+    resizes,
+    marks=pytest.mark.xfail(
+        not CAN_EXCHANGE_MEMORY, raises=NotImplementedError, reason="old torch"
+    ),
+)
+
+
 @pytest.mark.parametrize(
-    "program", [factories, views_and_writes, copies, resizes, offsets_in_a_storage]
+    "program", [factories, views_and_writes, copies, RESIZES, offsets_in_a_storage]
 )
 def test_a_program_does_what_it_does_on_the_cpu(program):
     actual, expected = program(DEVICE), program("cpu")

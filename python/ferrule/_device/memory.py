@@ -125,7 +125,10 @@ def resize(tensor: torch.Tensor, sizes: Sequence[int], memory_format: Any = None
 
 def lay_out(tensor: torch.Tensor, sizes: Sequence[int], strides: Sequence[int]) -> torch.Tensor:
     """In place. The storage grows if it must."""
-    return _set(tensor, tensor.untyped_storage(), int(tensor.storage_offset()), sizes, strides)
+    storage, offset = tensor.untyped_storage(), int(tensor.storage_offset())
+    if not (storage.nbytes() or _compat_backend.CAN_EXCHANGE_MEMORY):  # as in factories and out=
+        storage = new_storage((offset + span(sizes, strides)) * tensor.itemsize)
+    return _set(tensor, storage, offset, sizes, strides)
 
 
 KERNELS: dict[str, Callable[..., Any]] = {
