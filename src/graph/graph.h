@@ -284,8 +284,10 @@ struct Graph : Signature {
 
 std::ostream& operator<<(std::ostream& out, const Layout& layout);
 std::ostream& operator<<(std::ostream& out, const TensorType& type);
-std::ostream& operator<<(std::ostream& out, const Primitive& primitive);
 std::ostream& operator<<(std::ostream& out, const Graph& graph);
+namespace prim {
+std::ostream& operator<<(std::ostream& out, const Primitive& primitive);
+}  // namespace prim
 
 /// Throws InternalError if the node's operands and type break its primitive's rules.
 void verify(const Node& node);

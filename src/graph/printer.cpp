@@ -83,7 +83,7 @@ std::ostream& operator<<(std::ostream& out, const TensorType& type) {
   return type.layout.isDense() ? out : out << ' ' << type.layout;
 }
 
-std::ostream& operator<<(std::ostream& out, const Primitive& primitive) {
+std::ostream& prim::operator<<(std::ostream& out, const Primitive& primitive) {
   std::visit(PrimitivePrinter{out}, primitive);
   return out;
 }

@@ -15,24 +15,24 @@ constexpr int64_t kMostThinRows = 4;
 bool schedule(Writer& writer) {
   const Value anchor = writer.kernel.anchor;
   if (anchor == nullptr || isEffect(anchor)) {
-    scheduleLoops(writer);
+    gpu::scheduleLoops(writer);
   } else if (const auto* conv = anchor->as<prim::Convolution>()) {
-    conv->depthwise ? scheduleDepthwise(writer) : scheduleConvolution(writer);
+    conv->depthwise ? gpu::scheduleDepthwise(writer) : gpu::scheduleConvolution(writer);
   } else if (anchor->is<prim::Matmul>() && anchor->as<prim::Matmul>()->packed) {
-    schedulePanelMatmul(writer);
+    gpu::schedulePanelMatmul(writer);
   } else if (anchor->is<prim::Matmul>()) {
     const bool thin = anchor->size(-2).constant().value_or(INT64_MAX) <= kMostThinRows;
-    thin ? scheduleThinMatmul(writer) : scheduleMatmul(writer);
+    thin ? gpu::scheduleThinMatmul(writer) : gpu::scheduleMatmul(writer);
   } else if (anchor->is<prim::Attention>()) {
-    scheduleAttention(writer);
+    gpu::scheduleAttention(writer);
   } else if (anchor->is<prim::SparseMatmul>()) {
-    scheduleSparseMatmul(writer);
+    gpu::scheduleSparseMatmul(writer);
   } else if (anchor->is<prim::Sort>()) {
-    scheduleSort(writer);
+    gpu::scheduleSort(writer);
   } else if (anchor->is<prim::Scan>()) {
-    scheduleScan(writer);
+    gpu::scheduleScan(writer);
   } else if (anchor->is<prim::Scatter>()) {
-    scheduleScatter(writer);
+    gpu::scheduleScatter(writer);
   } else {
     return false;
   }

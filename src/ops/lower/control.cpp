@@ -38,7 +38,7 @@ void end(Call& call) { call.builder().end(truth(call, "repeat")); }
 
 void assign(Call& call) { call.builder().assign(cellOf(call), call.tensor("value").value()); }
 
-Tensor read(Call& call) {
+Tensor readCell(Call& call) {
   return {call.builder(), call.builder().read(cellOf(call), {call.dtype(), call.sizes()})};
 }
 
@@ -50,7 +50,7 @@ void addControl(OperatorTable& table) {
   table.add("ferrule.begin", effect(begin));
   table.add("ferrule.end", effect(end));
   table.add("ferrule.assign", effect(assign));
-  table.add("ferrule.read", read);
+  table.add("ferrule.read", readCell);
 }
 
 }  // namespace ferrule::ops
