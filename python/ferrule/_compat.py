@@ -514,6 +514,11 @@ def node_at(frame: types.FrameType, line: int) -> torch.fx.Node | None:
     return None if index is None else graph._ferrule_nodes[index]
 
 
+def set_fake_device(tensor: FakeTensor, device: torch.device) -> None:
+    """Its `device` is then this very object."""
+    tensor.fake_device = device
+
+
 def example_value(node: torch.fx.Node) -> Any:
     return node.meta.get("example_value", node.meta.get("val"))
 

@@ -73,7 +73,7 @@ def _is_away(place: Any) -> bool:
 
 def _mark(tensor: torch.Tensor, is_away: bool) -> None:
     if isinstance(tensor, _compat.FakeTensor) and tensor.device == _CPU:
-        tensor.fake_device = _AWAY if is_away else _HOME
+        _compat.set_fake_device(tensor, _AWAY if is_away else _HOME)
 
 
 def on_one_device(

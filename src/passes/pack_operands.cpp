@@ -14,6 +14,10 @@ Value contiguousRows(GraphBuilder& builder, Value value, bool orColumns = false)
   return builder.add(prim::Copy{true, orColumns}, {value}, value->type);
 }
 
+bool hasFixedSizes(Value matrix) {
+  return matrix->size(0).constant() && matrix->size(1).constant();
+}
+
 /// [..., K, N] as [..., panels, K, lanes], by words. The last panel repeats the last column.
 Value packPanels(GraphBuilder& builder, Value matrix) {
   const int lanes = panelLanes(sumType(matrix->dtype()));
@@ -33,8 +37,7 @@ Value packMatmul(GraphBuilder& builder, const Node& node, Value a, Value b, bool
   const Value matrix = sharedMatrix(builder, b);
   if (matrix == nullptr) return builder.matmul(contiguousRows(builder, a, /*orColumns=*/true), b);
   const Expr rows = product({node.sizes().begin(), node.sizes().end() - 1});
-  const bool packed =
-      (frozen || isNarrow(b->dtype())) && matrix->size(0).constant() && matrix->size(1).constant();
+  const bool packed = (frozen || isNarrow(b->dtype())) && hasFixedSizes(matrix);
   const Value left =
       contiguousRows(builder, builder.reshape(a, {rows, a->size(-1)}), /*orColumns=*/!packed);
   const Value right = packed ? packPanels(builder, matrix) : matrix;
@@ -49,14 +52,14 @@ Value arrangeMatmul(GraphBuilder& builder, const Node& node, Value a, Value b, b
   if (matrix == nullptr) return builder.matmul(eitherWay(a), eitherWay(b));
   const Expr rows = product({node.sizes().begin(), node.sizes().end() - 1});
   const Value left = eitherWay(builder.reshape(a, {rows, a->size(-1)}));
-  const bool fixed = frozen && matrix->size(0).constant() && matrix->size(1).constant();
+  const bool fixed = frozen && hasFixedSizes(matrix);
   const Value right = fixed ? contiguousRows(builder, matrix) : eitherWay(matrix);
   return builder.reshape(builder.matmul(left, right), node.sizes());
 }
 
 Value packOrArrangeMatmul(GraphBuilder& builder, const Node& node, Value a, Value b, bool frozen) {
   const Value matrix = frozen ? sharedMatrix(builder, b) : nullptr;
-  const bool fixed = matrix != nullptr && matrix->size(0).constant() && matrix->size(1).constant();
+  const bool fixed = matrix != nullptr && hasFixedSizes(matrix);
   return (fixed ? packMatmul : arrangeMatmul)(builder, node, a, b, frozen);
 }
 

@@ -11,7 +11,7 @@ from ferrule import _compat_backend
 from ferrule._device import copies
 from ferrule._errors import Error
 from ferrule._target import DEVICE_NAME
-from ferrule._trace import find, substitute, written_arguments
+from ferrule._trace import arguments_by_name, find, substitute, written_arguments
 
 _CPU = torch.device("cpu")
 
@@ -64,6 +64,6 @@ def check(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
 
 def _written(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[torch.Tensor]:
     # Several schemas do not say that they update the running statistics.
-    named = zip(_compat_backend.parameters(operator), args, strict=False)
+    named = arguments_by_name(operator, args, kwargs).items()
     hidden = [value for name, value in named if name.startswith("running_")]
     return find(torch.Tensor, [*written_arguments(operator, args, kwargs), *hidden])

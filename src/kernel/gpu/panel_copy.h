@@ -10,7 +10,7 @@ struct Side {
   Expr first;
   Expr extent;
   bool alongDepth = true;  ///< which way its memory is contiguous
-  std::function<Reg(const Expr& position, const Expr& depth)> element;
+  std::function<Reg(const Expr& position, const Expr& depth)> element = {};
 };
 
 /// Block number `number` of a depth of this extent.

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "kernel/gpu/schedules.h"
-#include "kernel/schedules/elements.h"
+#include "kernel/gpu/tiles.h"
 
 namespace ferrule::kernel::gpu {
 namespace {
@@ -63,16 +63,13 @@ void schedulePanelMatmul(Writer& writer) {
   const Regs zeros(height * vectors, code.constant(0, {dtype, lanes}));
   const Regs sums = writer.loop(Span::whole(left->size(1)), zeros, step);
 
+  const TileShape shape{.rowsEach = static_cast<int>(height),
+                        .vectorsEach = static_cast<int>(vectors),
+                        .lanes = lanes};
+  const auto index = [](const Expr& row, const Expr& column) { return std::vector{row, column}; };
   forEachSum(writer, sums, [&](const Expr& number, Reg sum) {
-    const Reg i = writer.scalar(firstRow + floorDiv(number, vectors));
-    const Reg j = writer.scalar(firstColumn + mod(number, vectors) * lanes);
-    writer.onLanes(i, rows, 1, height, {}, [&](const Expr& row, const Regs&) {
-      const auto write = [&](const Expr& column, const Regs&) {
-        Elements(writer).finishAnchor({row, column}, sum);
-        return Regs{};
-      };
-      return writer.onLanes(j, columns, lanes, vectors * lanes, {}, write);
-    });
+    finishVector(writer, shape, {firstRow, rows}, {firstColumn, columns}, index,
+                 floorDiv(number, vectors), mod(number, vectors) * lanes, sum);
   });
 }
 

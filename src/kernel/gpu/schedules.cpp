@@ -1,7 +1,5 @@
 #include "kernel/gpu/schedules.h"
 
-#include <algorithm>
-
 #include "graph/analysis.h"
 
 namespace ferrule::kernel::gpu {
@@ -53,15 +51,6 @@ void forEachVector(Writer& writer, const Shape& sizes, int lanes,
     index.back() = position;
     body(index);
     return Regs{};
-  });
-}
-
-void forEachSum(Writer& writer, const Regs& sums,
-                const std::function<void(const Expr&, Reg)>& body) {
-  writer.loop(Span::whole(std::ssize(sums)), sums, [&](const Expr& number, Regs queue) {
-    body(number, queue.front());
-    std::ranges::rotate(queue, queue.begin() + 1);
-    return queue;
   });
 }
 

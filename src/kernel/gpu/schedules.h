@@ -25,10 +25,6 @@ void scheduleSparseMatmul(Writer& writer);
 void forEachVector(Writer& writer, const Shape& sizes, int lanes,
                    const std::function<void(const std::vector<Expr>&)>& body);
 
-/// The sums take turns in the first register, so that an epilogue is written only once.
-void forEachSum(Writer& writer, const Regs& sums,
-                const std::function<void(const Expr& number, Reg sum)>& body);
-
 /// Whether a stored matrix is contiguous along the axis before its last, and not along the last.
 bool liesInColumns(const Plan& plan, Value matrix);
 

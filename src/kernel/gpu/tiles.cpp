@@ -1,9 +1,32 @@
 #include "kernel/gpu/tiles.h"
 
-#include "kernel/gpu/schedules.h"
+#include <algorithm>
+
 #include "kernel/schedules/elements.h"
 
 namespace ferrule::kernel::gpu {
+
+void forEachSum(Writer& writer, const Regs& sums,
+                const std::function<void(const Expr&, Reg)>& body) {
+  writer.loop(Span::whole(std::ssize(sums)), sums, [&](const Expr& number, Regs queue) {
+    body(number, queue.front());
+    std::ranges::rotate(queue, queue.begin() + 1);
+    return queue;
+  });
+}
+
+void finishVector(Writer& writer, const TileShape& shape, const Side& rows, const Side& columns,
+                  const Tiles::Index& index, const Expr& down, const Expr& across, Reg sum) {
+  const Reg i = writer.scalar(rows.first + down);
+  const Reg j = writer.scalar(columns.first + across);
+  writer.onLanes(i, rows.extent, 1, shape.rows(), {}, [&](const Expr& row, const Regs&) {
+    const auto write = [&](const Expr& column, const Regs&) {
+      Elements(writer).finishAnchor(index(row, column), sum);
+      return Regs{};
+    };
+    return writer.onLanes(j, columns.extent, shape.lanes, shape.columns(), {}, write);
+  });
+}
 
 Tiles::Tiles(Writer& writer, DType dtype, const TileShape& shape)
     : writer_(writer), code_(writer.code), dtype_(dtype), shape_(shape) {
@@ -147,20 +170,9 @@ Regs Tiles::addPanels(const Regs& sums, const Panel& left, const Expr& depth) {
 }
 
 void Tiles::finish(const Regs& sums, const Side& rows, const Side& columns, const Index& index) {
-  const auto finishVector = [&](const Expr& down, const Expr& across, Reg sum) {
-    const Reg i = writer_.scalar(rows.first + down);
-    const Reg j = writer_.scalar(columns.first + across);
-    writer_.onLanes(i, rows.extent, 1, shape_.rows(), {}, [&](const Expr& row, const Regs&) {
-      const auto write = [&](const Expr& column, const Regs&) {
-        Elements(writer_).finishAnchor(index(row, column), sum);
-        return Regs{};
-      };
-      return writer_.onLanes(j, columns.extent, shape_.lanes, shape_.columns(), {}, write);
-    });
-  };
   if (shape_.slices == 1) {
     forEachSum(writer_, sums, [&](const Expr& number, Reg sum) {
-      finishVector(row(floorDiv(number, shape_.vectorsEach)),
+      finishVector(writer_, shape_, rows, columns, index, row(floorDiv(number, shape_.vectorsEach)),
                    column(mod(number, shape_.vectorsEach)), sum);
     });
     return;
@@ -182,7 +194,8 @@ void Tiles::finish(const Regs& sums, const Side& rows, const Side& columns, cons
                      sums[0].type, writer_.advance(memory_, slice * area + place, dtype_));
                  total = total ? code_.add(total, part) : part;
                }
-               finishVector(floorDiv(place, shape_.columns()), mod(place, shape_.columns()), total);
+               finishVector(writer_, shape_, rows, columns, index,
+                            floorDiv(place, shape_.columns()), mod(place, shape_.columns()), total);
              });
 }
 

@@ -54,4 +54,12 @@ class Tiles {
   Panel right_;
 };
 
+/// The sums take turns in the first register, so that an epilogue is written only once.
+void forEachSum(Writer& writer, const Regs& sums,
+                const std::function<void(const Expr& number, Reg sum)>& body);
+
+/// Runs the kernel's epilogue on what lies inside the result, of one vector of a tile's sums.
+void finishVector(Writer& writer, const TileShape& shape, const Side& rows, const Side& columns,
+                  const Tiles::Index& index, const Expr& down, const Expr& across, Reg sum);
+
 }  // namespace ferrule::kernel::gpu
